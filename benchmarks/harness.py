@@ -9,6 +9,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass
@@ -51,6 +52,12 @@ def cpu_seconds(work: Callable[[], object], *, budget: float = 1.0) -> float:
         work()
         times.append(time.process_time() - start)
     return statistics.median(times)
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """The time of `work`, and what it returned."""
+    last = {}
+    return cpu_seconds(lambda: last.update(result=work())), last["result"]
 
 
 def measure(work: str, size: str, run: Callable[[], object]) -> Scaling:
