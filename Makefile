@@ -47,7 +47,7 @@ lint: $(READY)  ## ruff, mypy, the layers, and that imfuse/ matches the notebook
 	.venv/bin/lint-imports --no-cache
 	sh tools/check_export.sh
 
-bench: $(READY)  ## time everything beside its peer, and rewrite the performance page; needs JAGS
+bench: $(READY)  ## time everything beside its peer, and rewrite the performance page; needs JAGS and R
 	.venv/bin/python -m pip install -q -e ".[bench]"
 	.venv/bin/python -m benchmarks
 

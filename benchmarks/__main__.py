@@ -13,29 +13,25 @@ os.environ.update(
     MPLBACKEND="Agg",
 )
 
-import importlib
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
+from benchmarks.harness import rows_of
 from benchmarks.page import PARTS, performance_page
 
 PAGE = Path(__file__).parent.parent / "nbs" / "manual" / "05_performance.qmd"
-KINDS = ("races", "scaling", "timings")
+MODULES = list(chain(*PARTS.values()))
 
 
 def main(names: list[str]) -> None:
     """Collect the rows of the named modules, or of all."""
-    rows: dict[str, dict[str, list[Any]]] = {kind: {} for kind in KINDS}
-    for name in names or [*chain(*PARTS.values()), "workers"]:
-        module = importlib.import_module(f"benchmarks.{name}")
-        for kind in KINDS:
-            for row in getattr(module, kind, list)():
-                print(row, flush=True)
-                rows[kind].setdefault(name, []).append(row)
+    # Each has a new process, so that none is timed with another's caches or memory.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        rows = {name: pool.submit(rows_of, name).result() for name in names or MODULES}
     if not names:
-        PAGE.write_text(performance_page(**rows), encoding="utf-8")
+        PAGE.write_text(performance_page(rows), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Each other module here defines some of `races()`, `scaling()` and `timings()`, w
 below. `python -m benchmarks` runs them all and writes the performance page.
 """
 
+import importlib
 import statistics
 import time
 import tracemalloc
@@ -44,6 +45,9 @@ class Timing:
     large_seconds: float
 
 
+Row = Race | Scaling | Timing
+
+
 def cpu_seconds(work: Callable[[], object], *, budget: float = 1.0) -> float:
     """Median CPU time over as many runs as fit in `budget` seconds, and at least one."""
     times: list[float] = []
@@ -58,6 +62,16 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     """The time of `work`, and what it returned."""
     last = {}
     return cpu_seconds(lambda: last.update(result=work())), last["result"]
+
+
+def rows_of(name: str) -> list[Row]:
+    """Run one module's workloads, printing each row as it comes."""
+    module, rows = importlib.import_module(f"benchmarks.{name}"), []
+    for kind in "races", "scaling", "timings":
+        for row in getattr(module, kind, list)():
+            print(row, flush=True)
+            rows.append(row)
+    return rows
 
 
 def measure(work: str, size: str, run: Callable[[], object]) -> Scaling:

@@ -7,14 +7,29 @@ from itertools import chain
 
 from cpuinfo import get_cpu_info
 
-from benchmarks.harness import Race, Scaling, Timing
+from benchmarks.harness import Race, Row, Scaling, Timing
 
 PARTS = {
     "Fusion": ["fusion", "meta"],
     "Interval data": ["interval", "surveys", "equations"],
     "Cut posteriors": ["modular", "glm", "mixed", "other_cuts", "programs"],
+    "Two cores": ["workers"],
 }
-LIBRARIES = ("numpy", "scipy", "pandas", "statsmodels", "matplotlib", "jax", "blackjax")
+LIBRARIES = "numpy scipy pandas statsmodels matplotlib pyfixest jax blackjax numpyro".split()
+WIDE, TEXT, NUMBER = "-" * 8, "-" * 5, "--:"
+TABLES = {
+    Race: (
+        "Against the alternatives",
+        {"Work": WIDE, "Peer": WIDE}
+        | dict.fromkeys(["imfuse", "Peer's time", "Ratio"], NUMBER)
+        | {"Agreement": WIDE},
+    ),
+    Scaling: ("As problems grow", {"Work": WIDE, "Size": TEXT, "Time": NUMBER, "Memory": NUMBER}),
+    Timing: (
+        "Every function and widget",
+        {"Work": WIDE, "Small": TEXT, "Time": NUMBER, "Large": TEXT, "Time ": NUMBER},
+    ),
+}
 
 TEMPLATE = """\
 ---
@@ -29,26 +44,16 @@ is the median of as many runs as fit in about a second. The workloads are in `be
 
 {machine}
 
-## Against the alternatives
+Each method has three tables.
 
-The ratio is the peer's time over ours, so above 1 we are faster. Some peers do less work, such as
-one ordinary fit against all the bounds. Each workload checks the answers
-before it reports a time.
+- **Against the alternatives.** The ratio is the peer's time over ours, so above 1 we are faster.
+  Some peers do less work, such as one ordinary fit against all the bounds. Each workload checks
+  the answers before it reports a time.
+- **As problems grow.** Memory is the peak that the work allocates, as traced by `tracemalloc`,
+  which does not see JAX's arrays. Sizes past the [limits](02_guarantees.ipynb#sizes) are refused.
+- **Every function and widget.** A widget's time is that of one redraw.
 
-{races}
-
-## As problems grow
-
-Memory is the peak that the work allocates, as traced by `tracemalloc`. The sizes that are refused
-are listed with the [guarantees and limits](02_guarantees.ipynb).
-
-{scaling}
-
-## Every function and widget
-
-A widget's time is that of one redraw.
-
-{timings}
+{sections}
 """
 
 
@@ -66,54 +71,38 @@ def times(ratio: float) -> str:
 def table(columns: dict[str, str], rows: list[list[str]]) -> str:
     """A Markdown table; `columns` maps each heading to its rule, which sets width and alignment."""
     lines = [list(columns), list(columns.values()), *rows]
-    return "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in ln) + " |" for ln in lines)
+    text = "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in ln) + " |" for ln in lines)
+    return text.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}")
 
 
-def race_row(race: Race) -> list[str]:
-    """A race's cells."""
-    spent = [duration(race.seconds), duration(race.peer_seconds)]
-    return [race.work, race.peer, *spent, times(race.peer_seconds / race.seconds), race.agreement]
+def cells(row: Row) -> list[str]:
+    """The text of one row."""
+    match row:
+        case Race(work, peer, ours, theirs, agreement):
+            return [work, peer, duration(ours), duration(theirs), times(theirs / ours), agreement]
+        case Scaling(work, size, seconds, megabytes):
+            return [work, size, duration(seconds), f"{megabytes:,.0f}\N{NO-BREAK SPACE}MB"]
+        case Timing(work, small, small_seconds, large, large_seconds):
+            return [work, small, duration(small_seconds), large, duration(large_seconds)]
 
 
-def timing_tables(timings: dict[str, list[Timing]]) -> str:
-    """A table for each method."""
-    columns = {"Work": "-" * 8, "Small": "-----", "Time": "--:", "Large": "-----", "Time ": "--:"}
-    sections = []
-    for title, modules in PARTS.items():
-        rows = [
-            [t.work, t.small, duration(t.small_seconds), t.large, duration(t.large_seconds)]
-            for module in modules
-            for t in timings.get(module, [])
-        ]
-        sections.append(f"### {title}\n\n{table(columns, rows)}")
-    return "\n\n".join(sections)
+def section(title: str, rows: list[Row]) -> str:
+    """One method's tables."""
+    parts = [f"## {title}"]
+    for kind, (heading, columns) in TABLES.items():
+        if own := [cells(row) for row in rows if isinstance(row, kind)]:
+            parts += [f"### {heading}"] * (len(own) < len(rows)) + [table(columns, own)]
+    return "\n\n".join(parts)
 
 
-def performance_page(
-    races: dict[str, list[Race]],
-    scaling: dict[str, list[Scaling]],
-    timings: dict[str, list[Timing]],
-) -> str:
+def performance_page(rows: dict[str, list[Row]]) -> str:
     """The page's text, from each module's rows."""
     cpu = get_cpu_info()
     wide = "with" if "avx512f" in cpu.get("flags", []) else "without"
     libraries = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
-    wide_text, text, number = "-" * 8, "-" * 5, "--:"
+    sections = (section(t, [*chain(*map(rows.get, modules))]) for t, modules in PARTS.items())
     return TEMPLATE.format(
         machine=f"The processor was an {cpu['brand_raw']} {wide} AVX-512, with {os.cpu_count()} "
         f"cores. The software was Python {platform.python_version()}, {libraries}.",
-        races=table(
-            {"Work": wide_text, "Peer": wide_text}
-            | dict.fromkeys(["imfuse", "Peer's time", "Ratio"], number)
-            | {"Agreement": text},
-            [race_row(race) for race in chain(*races.values())],
-        ),
-        scaling=table(
-            {"Work": wide_text, "Size": text, "Time": number, "Memory": number},
-            [
-                [s.work, s.size, duration(s.seconds), f"{s.megabytes:,.0f} MB"]
-                for s in chain(*scaling.values())
-            ],
-        ),
-        timings=timing_tables(timings),
+        sections="\n\n".join(sections),
     )

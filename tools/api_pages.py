@@ -204,7 +204,8 @@ def page(names: list[str]) -> str:
         thing = public_names()[name]
         parts += [f"## {name}"] * (name != names[0]) + [entry(name, thing)]
         parents = [n for n, c in public_names().items() if c in getattr(thing, "__mro__", ())[1:]]
-        parts += [link_names(f"It also has every method of `{parent}`.") for parent in parents]
+        if parents and "all the methods" not in inspect.getdoc(thing):
+            parts.append(link_names(f"It also has every method of `{'` and `'.join(parents)}`."))
         parts.append(f"[The chapter that develops it](/guide/{chapter(thing)})")
         for key, member in members(thing).items():
             parts += [f"## {key} {{#{key}}}", entry(f"{name}.{key}", member)]
