@@ -19,6 +19,7 @@ from .glm.region import Solver
 from .inputs.covariates import exact_rows
 from .inputs.outcomes import Outcome, Typical
 from .panels import PanelSolver
+from ..support.checks import listing
 from ..support.design import ModelInput, from_table, read_offset
 from ..support.families import Family
 from ..support.roots import find_root
@@ -44,6 +45,7 @@ class Specification:
 
     def __post_init__(self) -> None:
         self.ends = self.outcome.ends(self.family, self.support)
+        self.kinds = self.outcome.kinds(self.family, self.support)
 
     def changed(self, typical: Typical = None, **changes: Any) -> Specification:
         """The same under other assumptions. Typical values are kept unless new ones are given."""
@@ -56,16 +58,16 @@ class Specification:
             raise ValueError(f"share must be from 0 to 1, but got {share!r}.")
         if share == 1:
             return self.sample, lo, hi
-        missing, open_ = (np.asarray(self.kinds() == kind) for kind in ("missing", "open"))
-        missing, open_ = missing | self.sample.gaps, open_ & ~self.sample.gaps
+        missing = (self.kinds == "missing") | self.sample.gaps
         sample = self.sample.at_midpoints(share).among(np.where(missing, share, 1))
-        if not sample.sampling.total.any():
-            raise ValueError("At share 0 no row is left, since every outcome is missing.")
-        open_ = open_ & (lo < hi) & (sample.sampling.total > 0)
-        usual = self.outcome.settled(open_, self.typical).ends(self.family, self.support)
+        if share == 0 and not (seen := (sample.sampling.total > 0) @ (sample.X != 0)).all():
+            rule = f"At share 0 no row is left for {listing(pd.Index(sample.names)[~seen])}"
+            raise ValueError(f"{rule}: every outcome is missing. Merge levels, or use subpop=.")
+        open_ = (self.kinds == "open") & ~missing & (lo < hi) & (sample.sampling.total > 0)
+        usual = self.outcome.settled(open_, self.typical, self.support)
         pull = (1 - share) * ~missing * (lo < hi)
-        lo, hi = ((1 - pull) * end + pull * np.mean(usual, axis=0) for end in (lo, hi))
-        return sample, lo, hi
+        middle = np.mean(usual.ends(self.family, self.support), axis=0)
+        return sample, (1 - pull) * lo + pull * middle, (1 - pull) * hi + pull * middle
 
     def solver(self, *data: Any) -> Solver:
         """The solver that suits the model, for a sample and its ends; by default, those assumed."""
@@ -74,10 +76,6 @@ class Specification:
             return PanelSolver(self.family, sample, lo, hi)
         moving = LevelSolver if sample.levels else CovariateSolver
         return (Solver if sample.spans is None else moving)(self.family, sample, lo, hi)
-
-    def kinds(self) -> pd.Series:
-        """Whether each row is exact, bracketed, open or missing."""
-        return self.outcome.kinds(self.family, self.support)
 
     def new_rows(self, rows: Any, **given: Any) -> tuple[Array, Array | None, pd.Index]:
         """The design, offset and labels of rows to predict; by default, of the model's own."""

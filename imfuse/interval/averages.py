@@ -27,8 +27,8 @@ from ..support.tables import tidy_column
 from ..support.types import Array, Indices
 
 Settings = list[tuple[float, Array]]  # the factor of each design's mean prediction, and that design
-_STEP = 1e-5  # of a covariate's spread: a central difference is then good to ten digits
-_JUMP = 0.01  # of a column's range: no smooth term moves so far in that step
+_STEP = 1e-5  # of a covariate's size, which balances a difference's bias and its rounding
+_JUMP = 0.01  # no smooth term's slope changes by this share when that step is doubled
 
 
 def _column(rows: ModelInput, name: Hashable) -> tuple[pd.DataFrame, pd.Series]:
@@ -48,22 +48,35 @@ def design_at(rows: ModelInput, values: dict[Any, Any]) -> Array:
     return exact_rows(rows, tables[0])[0] if values else rows.X
 
 
+def _slope(rows: ModelInput, name: Hashable, x: Array) -> Settings:
+    """A tiny step each way along the design's derivative in `x`."""
+    # Steps shrink toward zero for a logarithm's sake, and stay within the data for a spline's.
+    step, slopes = _STEP * abs(x).clip(x.std() / 1000, x.std()), []
+    for size in (step, 2 * step):
+        up, down = np.clip([x + size, x - size], x.min(), x.max())
+        rise = design_at(rows, {name: up}) - design_at(rows, {name: down})
+        slopes.append(rise / (up - down)[:, None])
+    steepest = abs(slopes[0]).max(axis=0)
+    if not steepest.any() or np.any(abs(slopes[0] - slopes[1]) > _JUMP * steepest):
+        raise ValueError(f"The model has no slope in {name!r} at some rows. Compare some values=.")
+    h = _STEP * (rows.X.std(axis=0)[steepest > 0] / steepest[steepest > 0]).min()
+    return [(0.5 / h, rows.X + h * slopes[0]), (-0.5 / h, rows.X - h * slopes[0])]
+
+
 def effects(rows: ModelInput, name: Hashable, values: Sequence[Any] | None) -> dict[Any, Settings]:
     """The settings of each effect of a column, by its label."""
     column, codes = _column(rows, name)[1], rows.design.codes.values() if rows.design else []
-    factor = any(code.startswith("C(") and name in parse(code).values for code in codes)
-    if values is None and column.dtype == float and not factor and column.nunique() > 2:
-        step = _STEP * column.std()
-        up, down = (design_at(rows, {name: column.to_numpy() + move}) for move in (step, -step))
-        if np.array_equal(up, down) or np.any(abs(up - down) > _JUMP * np.ptp(up, axis=0) + step):
-            raise ValueError(f"The model has no slope in {name!r}. Give values= to compare.")
-        return {name: [(0.5 / step, up), (-0.5 / step, down)]}
+    coded = [code for code in codes if code.startswith("C(") and name in parse(code).values]
+    if values is None and column.dtype == float and not coded and column.nunique() > 2:
+        return {name: _slope(rows, name, column.to_numpy())}
     seen = rows.given["data"][name] if rows.design else column
     levels = list(seen.drop_duplicates().sort_values() if values is None else values)
     if not 2 <= len(levels) <= len(rows.names) + 1 + 100 * (values is not None):
         raise ValueError(f"{name!r} has {len(levels)} values. Give a few to compare as values=.")
+    if values is None:  # the formula's own base, which has no coefficient, comes first
+        levels.sort(key=lambda v: any(f"{code}[T.{v}]" in n for code in coded for n in rows.names))
     base = design_at(rows, {name: levels[0]})
-    plain = len(levels) == 2 and column.dtype != "category"
+    plain = len(levels) == 2 and column.dtype != "category" and not coded
     return {
         name if plain else f"{name}[T.{level}]": [(1, design_at(rows, {name: level})), (-1, base)]
         for level in levels[1:]

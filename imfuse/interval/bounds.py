@@ -5,6 +5,7 @@
 # %% ../../nbs/interval/05_bounds.ipynb #9e766919
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Collection, Hashable
 from functools import partial
@@ -113,6 +114,18 @@ class BoundsFit(Result, Generic[_Witness]):
     def _completion(self, found: Extremes, k: int) -> _Witness:
         raise NotImplementedError
 
+    def _direction(self, name: Contrast) -> tuple[Array, Any]:
+        """One contrast and its label. A table's label will do, or a factor with one coefficient."""
+        if isinstance(name, str) and name not in self._names:
+            pattern = re.compile(rf"{re.escape(readable(name))}(: [^×]*)?")
+            own = [other for other in self._names if pattern.fullmatch(readable(other))]
+            name = own[0] if len(own) == 1 else name
+        direction, labels = read_contrast(name, self._names, one=True)
+        return direction, labels[0]
+
+    def _position(self, name: Contrast) -> int:
+        return position(self._direction(name)[1], self._names)
+
     def _known(self, directions: Array) -> Extremes | None:
         """The extremes both ways, if they are among those of the coefficients."""
         places = {row.tobytes(): k for k, row in enumerate(self._found.directions + 0.0)}
@@ -150,8 +163,7 @@ class BoundsFit(Result, Generic[_Witness]):
         `side` says which of the two. `name` is the coefficient's, or a contrast. For an infinite
         bound the completion is separated.
         """
-        k, direction = side_number(side), read_contrast(name, self._names, one=True)[0]
-        return self._completion(self._extremes(direction), k)
+        return self._completion(self._extremes(self._direction(name)[0]), side_number(side))
 
     def contrast(self, weights: Contrast) -> pd.Series | pd.DataFrame:
         """The bounds of a weighted sum of coefficients, such as `{"educ": 4, "age": 1}`.
@@ -185,9 +197,8 @@ class BoundsFit(Result, Generic[_Witness]):
 
     def contour(self, name: Contrast, *, variance: str = "jackknife") -> Contour:
         """An asymptotically valid `Contour` for the coefficient or contrast `name`, to `fuse`."""
-        direction, labels = read_contrast(name, self._names, one=True)
-        ends = ends_of(self._solver, self._extremes(direction), variance)
-        return _contour(ends, labels[0])
+        direction, label = self._direction(name)
+        return _contour(ends_of(self._solver, self._extremes(direction), variance), label)
 
     def summary(
         self, level: float = 0.95, *, covers: str = "parameter", variance: str = "jackknife"
@@ -201,7 +212,7 @@ class BoundsFit(Result, Generic[_Witness]):
         """Draw the bounds and confidence intervals of `names`; by default, all but the constant."""
         pair = isinstance(names, tuple) and isinstance(self._names[0], tuple)
         names = [names] if pair or np.isscalar(names) else names
-        rows = self._slopes() if names is None else [position(name, self._names) for name in names]
+        rows = self._slopes() if names is None else [*map(self._position, names)]
         return draw_bounds(self.bounds.iloc[rows], self.conf_int(level).iloc[rows], level, ax)
 
     def _slopes(self) -> list[int]:
@@ -216,12 +227,14 @@ class BoundsFit(Result, Generic[_Witness]):
         return self.bounds.assign(lower_status=lower, upper_status=upper)
 
     def __paper__(self, level: float, digits: int | None) -> Sheet:
-        table = self._intervals(level, "parameter", "jackknife")
-        ends = table[["lower", "upper", "conf_lower", "conf_upper"]]
-        pattern = "{0}\n({2}, {3})" if ends.lower.equals(ends.upper) else "[{}, {}]\n({}, {})"
-        what = "Bounds in brackets" if "[" in pattern else "Estimates"
-        body = pd.DataFrame({what.split()[0]: cells(pattern, ends, digits)}, table.index)
-        note = f"over {100 * level:g}% confidence intervals (jackknife errors, Student's t)."
+        ends = self.summary(level).filter(regex="^(conf_)?(lower|upper)$")
+        point = ends.lower.equals(ends.upper)
+        pattern, what = ("{0}", "Estimates") if point else ("[{0}, {1}]", "Bounds in brackets")
+        note = "without sampling error."
+        if "conf_lower" in ends:
+            pattern += "\n({2}, {3})"
+            note = f"over {100 * level:g}% confidence intervals (jackknife errors, Student's t)."
+        body = pd.DataFrame({what.split()[0]: cells(pattern, ends, digits)}, ends.index)
         return Sheet(body.rename(readable), self._facts(), [f"{what}, {note}"])
 
     def _facts(self) -> dict[str, str]:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cache
@@ -25,11 +25,11 @@ from .glm.region import EstimateSet, Solver, holds, shadow
 from .inputs.outcomes import Typical, read_support
 from .plots import describe, draw_band, draw_breakdown, draw_region
 from ..support.checks import as_floats, listing, match_labels, require
-from ..support.design import Contrast, from_table, position, read_contrast, read_vector
+from ..support.design import Contrast, from_table, read_vector
 from ..support.errors import ConvergenceError
 from ..support.families import Family
 from ..support.linalg import check_rank
-from ..support.numbers import format_numbers, readable
+from ..support.numbers import readable
 from ..support.plotting import axes
 from ..support.tables import TableLike, as_table
 from ..support.types import Array, Axes
@@ -55,6 +55,11 @@ class Model:
         return self._spec.support
 
 
+def _in_full(values: Iterable[Any], between: str) -> str:
+    """Numbers that the user chose, which must not be rounded."""
+    return between.join(f"{float(v):,.12g}" for v in values if v is not None).replace("inf", "∞")
+
+
 class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
     """What a GLM's fit says of its coefficients."""
 
@@ -71,12 +76,6 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
             raise ValueError(f"{method} needs exact covariates. These bounds can only be attained.")
         return self._solver.region
 
-    def _direction(self, name: Contrast) -> tuple[Array, Any]:
-        """One contrast and its label. A factor's name stands for its only coefficient."""
-        own = [n for n in self._names if str(n).startswith((f"{name!s}[", f"C({name!s})["))]
-        direction, labels = read_contrast(own[0] if len(own) == 1 else name, self._names, one=True)
-        return direction, labels[0]
-
     @property
     def outer(self) -> pd.DataFrame:
         """Limits that no completion goes past; infinite until `certify` has shown better."""
@@ -90,7 +89,7 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
     @property
     def counts(self) -> pd.Series:
         """How many rows are exact, bracketed, open and missing."""
-        return self._spec.kinds().value_counts(sort=False).rename(index=str).rename("rows")
+        return self._spec.kinds.value_counts().rename(index=str).rename("rows")
 
     def _completion(self, found: Extremes, k: int) -> pd.Series | pd.DataFrame:
         (X, y), outcome = self._solver.complete(found, k), self._spec.outcome
@@ -131,7 +130,7 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
         (lo, hi), spans, sample = spec.ends, spec.sample.spans, spec.sample.at_midpoints()
         sharp, y = (lo == hi) & (spans is None or ~spans.any(axis=(0, 2))), (lo + hi) / 2
         subsets = {"midpoint": ~spec.sample.gaps, "complete_case": sharp}
-        answered = (spec.kinds().to_numpy() != "missing") & ~spec.sample.gaps
+        answered = (spec.kinds != "missing") & ~spec.sample.gaps
         if not any(np.array_equal(answered, rows) for rows in subsets.values()):
             subsets["respondents"] = answered
         for name, rows in subsets.items():
@@ -147,7 +146,7 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
 
         If the model has more coefficients, this is the convex hull of the region's shadow.
         """
-        pair = [position(name, self._names) for name in (x, y)]
+        pair = [self._position(x), self._position(y)]
         if pair[0] == pair[1]:
             raise ValueError(f"plot_region needs two different coefficients, but got {x!r} twice.")
         if not np.isfinite(bounds := self.bounds.iloc[pair]).all(axis=None):
@@ -159,25 +158,38 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
         family = self._spec.family
         return f"Bounds for {self._spec.outcome.name}: {family.name}, {family.link} link"
 
+    def _setting(self) -> dict[str, str]:
+        """What the bounds rest on besides the formula's terms."""
+        spec, given = self._spec, self._spec.rows.given
+        levels = (f"{name} ({at.max() + 1:,})" for name, at in (given["absorb"] or {}).items())
+        typical = spec.typical.values() if isinstance(spec.typical, Mapping) else [spec.typical]
+        facts = {
+            "Support": _in_full(spec.support, " to ") if np.isfinite(spec.support).any() else "",
+            "Open brackets at": _in_full(typical, ", ") if spec.share < 1 else "",
+            "Instruments": ", ".join(map(readable, given.get("instruments", []))),
+            "Absorbed": ", ".join(levels),
+        }
+        return {name: text for name, text in facts.items() if text}
+
     def _facts(self) -> dict[str, str]:
-        spec, coarse = self._spec, self._spec.kinds().to_numpy() != "exact"
-        support = spec.support if np.isfinite(spec.support).any() else spec.family.support
+        spec, sampling = self._spec, self._spec.sample.sampling
+        # An assumption changes the solver's weights, and at share 0 it leaves some rows out.
+        counted = sampling.freq * (self._solver.sampling.weight > 0)
         facts = {"Outcome": readable(spec.outcome.name)}
         facts["Model"] = f"{spec.family.name}, {spec.family.link}"
-        facts["Support"] = format_numbers("{} to {}", *support)
-        if coarse.any():
-            facts["Coarse answers"] = f"{np.average(coarse, weights=spec.sample.sampling.freq):.1%}"
+        facts |= {"Support": _in_full(spec.family.support, " to ")} | self._setting()
+        if (coarse := spec.kinds != "exact").any() or spec.sample.spans is not None:
+            facts["Coarse answers"] = f"{np.average(coarse, weights=counted):.1%}"
             facts["Share of those left free"] = f"{100 * spec.share:g}%"
-        return facts | super()._facts()
+        if lost := sampling.freq @ (sampling.weight > 0) - counted.sum():
+            facts["Missing, left out"] = f"{lost:,.0f}"
+        return facts | sampling.facts() | {"N": f"{counted.sum():,.0f}"}
 
     def _notes(self) -> list[str]:
-        notes = [count_rows(self.counts, self._spec.rows.omitted)]
-        if np.isfinite(support := self._spec.support).any():
-            notes[0] += f" Support: {support[0]:g} to {support[1]:g}."
-        if factors := (given := self._spec.rows.given)["absorb"]:
-            levels = ", ".join(f"{name} ({codes.max() + 1:,})" for name, codes in factors.items())
-            default = given["cluster"] is None and given["replicates"] is None
-            notes.append(f"Absorbed: {levels}." + default * f" Clustered on {[*factors][0]}.")
+        notes, given = [count_rows(self.counts, self._spec.rows.omitted)], self._spec.rows.given
+        notes += [f"{name}: {text}." for name, text in self._setting().items()]
+        if given["absorb"] and given["cluster"] is None and given["replicates"] is None:
+            notes[-1] += f" Clustered on {[*given['absorb']][0]}."
         if gaps := self._spec.sample.gaps.sum():
             notes.append(f"{gaps:,} of the rows lack a category, and may have any level.")
         if (share := self._spec.share) < 1:
@@ -274,7 +286,7 @@ class _Means(_Region):
     ) -> pd.DataFrame:
         """The effect of the column `name` on the mean, averaged over the rows, as in `summary`.
 
-        A factor or a column of two values has one effect for each value after the first, and any
+        A factor or a column of two values has one effect for each value but the base, and any
         other column has its average slope. Or give the `values` to compare with the first of them.
         """
         self._region("average_effect")
@@ -291,6 +303,8 @@ class _Means(_Region):
         """The mean over all rows, as in `summary`, with any columns set as in the dict `at`."""
         self._region("average_prediction")
         self._need_levels()
+        if several := [name for name, value in dict(at or {}).items() if np.ndim(value)]:
+            raise ValueError(f"at must set {listing(several)} to one value. Call again for others.")
         X = design_at(self._spec.rows, dict(at or {}))
         return self._averages({"average": [(1, X)]}, level, covers, variance)
 
@@ -313,8 +327,8 @@ class IntervalFit(_Means):
     """The estimates of an `IntervalGLM` over all completions of its data.
 
     A finite bound is *attained*: it is the estimate from a completion, its `witness`. It is
-    *certified* once no completion can go past it. Wherever a coefficient is named, its position
-    will do too.
+    *certified* once no completion can go past it. Wherever one coefficient is named, its
+    position or its label in a table will do too.
 
     A witness has one outcome for each row, on the model's scale. With interval or missing
     covariates it is a DataFrame: the completed design matrix, and then the outcome.
@@ -369,7 +383,7 @@ class IntervalFit(_Means):
         The other missing answers were lost at random, and the other bracketed ones average their
         midpoint, so 0 is the usual analysis and 1 the worst case. An open bracket averages
         `typical`, in raw units: a number, or a dict from each open bracket's finite end to one.
-        A witness then holds each row's mean, and its missing rows have `share` of their weight.
+        A witness holds each row's mean. Missing rows keep `share` of their weight, in averages too.
         """
         return self._refit(share=share, typical=typical)
 

@@ -21,12 +21,7 @@ from .assumptions import Specification
 from .core.sandwich import Sampling
 from .core.solver import Sample
 from .fits import IntervalFit, Model
-from imfuse.interval.inputs.covariates import (
-    covariate_spans,
-    fill_levels,
-    lowest_design,
-    split_counts,
-)
+from .inputs.covariates import Filler, covariate_spans, fill_levels, split_counts
 from .inputs.outcomes import Outcome, Support, outcome_of, read_outcome, read_support
 from .inputs.survey import PER_ROW, read_survey
 from .panels import panel_of
@@ -59,7 +54,9 @@ def _stages(text: str, data: pd.DataFrame, scope: Mapping[str, Any]) -> list[For
     marks, texts, inside = [" "] * len(text), [text] * 3, []
     with suppress(FormulaicError):  # read_formula explains it
         for token in tokenize(text):
-            marks[token.source_start or 0] = re.sub(r"[^][~]", " ", text[token.source_start or 0])
+            marks[token.source_start or 0] = re.sub(r"[^][~|]", " ", text[token.source_start or 0])
+    if "|" in "".join(marks).partition("~")[2]:
+        raise ValueError("In place of |, give fixed effects as absorb= and instruments as [x ~ z].")
     for found in reversed([*re.finditer(r"\[( +)~( +)]", "".join(marks))]):
         x, z = (text[slice(*found.span(side))] for side in (1, 2))
         terms = zip(texts, [x, z, f"{x} + {z}"], strict=True)
@@ -222,10 +219,11 @@ class IntervalGLM(Model):
             inputs["absorb"] = used_columns(data, names) if names else None
             whole = replace(whole, right_names=[*whole.right_names, *names])
 
-        def read(part: dict[str, Any]) -> ModelInput:
-            def build(_: object, table: pd.DataFrame, context: Any, remedy: str) -> Any:
-                return lowest_design(stages[0].right, table, context, remedy)
+        def build(_: object, table: pd.DataFrame, context: Any, remedy: str) -> Any:
+            lowest = {**context, "interval()": Filler(table.index)}
+            return design_matrix(stages[0].right, table, lowest, remedy=remedy)
 
+        def read(part: dict[str, Any]) -> ModelInput:
             part, policy = fill_levels(stages[0], part, nan_policy)
             return read_table(whole, part["data"], part, policy, build)
 
@@ -236,6 +234,7 @@ class IntervalGLM(Model):
         own = replace(stages[0], context=rows.formula.context, by_row=rows.formula.by_row)
         table, rows, self = rows.given["data"], replace(rows, formula=own), cls.__new__(cls)
         Z = design_matrix(stages[1].right, table, own.context)[0] if stages[1:] else None
+        rows.given["instruments"] = [term for term in whole.right if term not in own.right]
         self._spec = _specify(given, outcome_of(own, table), rows, sampling, Z)
         return self
 

@@ -213,5 +213,8 @@ class CoarseFit(BoundsFit[pd.DataFrame]):
     def _title(self) -> str:
         return f"Bounds for a multinomial logit, with {self.model.categories[0]} as the base"
 
+    def _facts(self) -> dict[str, str]:
+        return {"Base category": str(self.model.categories[0])} | super()._facts()
+
     def _notes(self) -> list[str]:
         return [count_rows(self.counts, self._rows.omitted), *super()._notes()]

@@ -78,7 +78,7 @@ def draw_band(
 
 def draw_breakdown(path: pd.DataFrame, shares: pd.Series, level: float, ax: Axes | None) -> Axes:
     """Bounds and intervals along a `path` of shares, and the `shares` at which each reaches 0."""
-    what = "share of answers that may be arbitrary"
+    what = "share of coarse answers that may be arbitrary"
     ax = draw_band(path, path.index.to_numpy(), what, shares.name, level, ax)
     ax.axhline(0, color=GRAY, linewidth=0.8)
     for share, face, end in zip(shares, [RED, "white"], ["bounds", "interval"], strict=True):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,18 +17,15 @@ from .outcomes import Expression, check_order, read_ends, read_expression
 from ...support.checks import check_choice, check_size, require
 from ...support.design import ModelInput, keep_rows, read_column
 from ...support.expressions import code_of, parse
-from ...support.formulas import MOST_CELLS, Design, Formula, design_matrix
+from ...support.formulas import MOST_CELLS, Formula
 from ...support.tables import TableLike, as_table, complete_rows, used_columns
 from ...support.types import Array
 
-if TYPE_CHECKING:
-    from formulaic.parser.types import Term
-
 # %% auto #0
-__all__ = ['lowest_design', 'interval_spans', 'exact_rows', 'split_counts', 'fill_levels', 'covariate_spans']
+__all__ = ['Filler', 'interval_spans', 'exact_rows', 'split_counts', 'fill_levels', 'covariate_spans']
 
 # %% ../../../nbs/interval/inputs/04_covariates.ipynb #d8484504
-class _Filler:
+class Filler:
     """Stands for `interval` in a formula, and fills in each distinct interval with its share."""
 
     def __init__(self, labels: pd.Index) -> None:
@@ -55,20 +52,13 @@ def _monotone(code: str, data: pd.DataFrame, context: Mapping[str, Any]) -> bool
     return np.array_equal(found.ends.real, at_ends) and not (found.gaps and found.varies.any())
 
 
-def lowest_design(
-    terms: Sequence[Term], data: pd.DataFrame, context: Mapping[str, Any], remedy: str = ""
-) -> tuple[Array, Design]:
-    """The matrix with every interval covariate at its lower end, and its coding."""
-    return design_matrix(terms, data, {**context, "interval()": _Filler(data.index)}, remedy=remedy)
-
-
 def interval_spans(rows: ModelInput) -> Array | None:
     """What raising each interval covariate to its upper end adds to the matrix, if there is one."""
     X, design = rows.X, rows.design
     keys = [] if design is None else list(design.context["interval()"].shares)
     if design is None or not (moving := [key for key in keys if key[-2] != key[-1]]):
         return None
-    filler, data, spans = _Filler(rows.labels), rows.given["data"], []
+    filler, data, spans = Filler(rows.labels), rows.given["data"], []
     terms = [[code_of(factor) for factor in term.factors] for term in design.terms]
     terms = [[code for code in term if "interval" in parse(code).functions] for term in terms]
     codes = {code for term in terms for code in term}
@@ -87,7 +77,7 @@ def interval_spans(rows: ModelInput) -> Array | None:
 
 def exact_rows(fitted: ModelInput, rows: TableLike) -> tuple[Array, pd.DataFrame]:
     """The matrix and table of new rows, whose interval covariates must all be points."""
-    filler = _Filler(None if fitted.design is None else as_table(rows, "rows").index)
+    filler = Filler(None if fitted.design is None else as_table(rows, "rows").index)
     X, table = fitted.new_rows(rows, {"interval()": filler})
     if any(lo != hi for *_, lo, hi in filler.shares):
         raise ValueError("To predict, give both ends of each interval covariate the same value.")
@@ -147,7 +137,7 @@ def covariate_spans(rows: ModelInput) -> dict[str, Any]:
         return {"spans": spans}
     if spans is not None:
         raise ValueError("A model cannot have both interval covariates and missing categories.")
-    data, filler = rows.given["data"], {"interval()": _Filler(rows.labels)}
+    data, filler = rows.given["data"], {"interval()": Filler(rows.labels)}
     donors = [np.flatnonzero(~data[name].duplicated()) for name in gaps]
     count, remedy = math.prod(map(len, donors)), "Merge some levels."
     check_size(count, 500, "The number of ways to fill in the missing categories", remedy)

@@ -79,48 +79,50 @@ class Outcome:
     transform: Callable[[Array, Array], Array] | None = None
     unanswered: Mask | bool = False
 
-    def kinds(self, family: Family, support: Range) -> pd.Series:
+    def kinds(self, family: Family, support: Range) -> pd.Categorical:
         """Whether each row is exact, bracketed, open, or missing, which rules out no value."""
         least, most = np.clip(support, *family.support) if self.transform is None else support
         codes = (self.lo < self.hi) * 1 + (np.isinf(self.lo) | np.isinf(self.hi))
         codes[(self.lo <= least) & (self.hi >= most) | self.unanswered] = 3
-        kinds = pd.Categorical.from_codes(codes, ["exact", "bracketed", "open", "missing"])
-        return pd.Series(kinds, self.labels)
+        return pd.Categorical.from_codes(codes, ["exact", "bracketed", "open", "missing"])
 
     def ends(self, family: Family, support: Range) -> tuple[Array, Array]:
         """Finite ends on the model's scale, within both `support` and the family's range."""
-        lo, hi = self._clip(self.lo, self.hi, support, "The outcome must lie within support=")
-        if self.transform is not None:
-            lo, hi = self.transform(lo, hi)
+        raw = self._clip((self.lo, self.hi), support, "The outcome must lie within support=")
+        transform: Callable[..., Any] = self.transform or (lambda lo, hi: (lo, hi))
         rule = f"For the {family.name} family, {self.name} must lie within "
-        lo, hi = self._clip(lo, hi, family.support, rule)
-        self._require(
-            np.isfinite(lo) & np.isfinite(hi),
-            f"The bounds need {self.name} to be defined and finite all over each interval",
-            "The answer depends wholly on a cap or a floor for such rows. Give the least "
-            "and greatest values that you think possible, in raw units: support=(least, greatest).",
-        )
+        lo, hi = self._clip(transform(*raw), family.support, rule)
+        if not (finite := np.isfinite(lo) & np.isfinite(hi)).all():
+            row, remedy = finite.argmin(), "Change the expression, or recode such values as NaN."
+            bad = [end[row] for end in raw if not np.isfinite(transform(end, end)[0][row])]
+            if bad and raw[0][row] < raw[1][row]:  # a support cuts off an end, but nothing within
+                remedy = f"It fails at {bad[0]:g}, so the answer depends wholly on a cap or floor. "
+                remedy += "Give those you think possible, in raw units: support=(least, greatest)."
+            rule = f"The bounds need {self.name} to be defined and finite all over each interval"
+            self._require(finite, rule, remedy)
         return lo, hi
 
-    def settled(self, open_: Mask, typical: Typical) -> Outcome:
+    def settled(self, open_: Mask, typical: Typical, support: Range) -> Outcome:
         """The outcome with each of the rows `open_` at its typical value."""
         end = pd.Series(np.where(np.isinf(self.lo), self.hi, self.lo))
         value = as_floats(end.map(typical) if isinstance(typical, Mapping) else typical, "typical")
         if value.ndim and not isinstance(typical, Mapping):
             raise ValueError("typical must be a number, or a dict from a bracket's end to one.")
-        inside = ~open_ | (np.isfinite(value) & (self.lo <= value) & (value <= self.hi))
-        rule = "An open bracket has no midpoint, so it needs a typical value within it"
-        remedy = "Give its mean in raw units as typical=, or several as typical={end: mean}."
-        self._require(inside, rule, remedy)
+        lo, hi = np.clip([self.lo, self.hi], *support)
+        rule = "An open bracket has no midpoint, so it needs a value within it and the support"
+        form = ", ".join(f"{each:.12g}: ..." for each in np.unique(end[open_])[:5])
+        remedy = f"Give it in raw units, as typical={{{form}}}, or as one number for all."
+        self._require(~open_ | np.isfinite(value) & (lo <= value) & (value <= hi), rule, remedy)
         return replace(self, lo=np.where(open_, value, self.lo), hi=np.where(open_, value, self.hi))
 
-    def _require(self, ok: Mask, rule: str, remedy: str = "") -> None:
+    def _require(self, ok: Mask, rule: str, remedy: str) -> None:
         require(ok, rule, {"lo": self.lo, "hi": self.hi}, labels=self.labels, remedy=remedy)
 
-    def _clip(self, lo: Array, hi: Array, limits: Range, rule: str) -> tuple[Array, Array]:
-        inside = ~((hi < limits[0]) | (lo > limits[1]))
-        self._require(inside, f"{rule}({limits[0]:g}, {limits[1]:g})")
-        return np.maximum(lo, limits[0]), np.minimum(hi, limits[1])
+    def _clip(self, ends: Any, limits: Range, rule: str) -> tuple[Array, Array]:
+        inside = ~((ends[1] < limits[0]) | (ends[0] > limits[1]))
+        remedy = "If that is a code, recode it in the data, with NaN for no answer."
+        self._require(inside, f"{rule}({limits[0]:g}, {limits[1]:g})", remedy)
+        return np.maximum(ends[0], limits[0]), np.minimum(ends[1], limits[1])
 
 
 def read_outcome(lo: Any, hi: Any, labels: pd.Index, **options: Any) -> Outcome:
