@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 from pytest import approx
+from scipy import stats
 
 import imfuse as imf
 
@@ -200,3 +201,13 @@ def test_the_height_of_a_mean_outside_its_domain_is_the_p_value_at_the_edge():
         for domain in (None, (0, 9))
     )
     assert held.height == approx(free(0.0)) and held.height < 0.05 and held(0.0) == 1
+
+
+def test_the_conflict_among_clusters_is_cochrans():
+    fit = imf.random_effects(EIGHT, cluster=DATA.paper, draws=999)
+    assert fit.conflict == approx(stats.chi2.sf(fit.Q, 7))
+
+
+def test_compare_reports_the_spread_of_random_effects():
+    row, fit = imf.fuse(EIGHT[:2]).compare().loc["random effects"], imf.random_effects(EIGHT[:2])
+    assert row.I2 == approx(1 - 1 / fit.Q, rel=1e-3) and row.tau2 == approx(fit.tau**2)

@@ -101,7 +101,7 @@ class Method:
             rule = make_rule("product", counted.astype(float), self.dependence, 0, None)
             return self.working(fusion(panel, rule)).log_height
 
-        if self.dependence != "independent":
+        if self.dependence != "independent" and self.one_value:  # clusters share only their effects
             return product()
         if not is_plain(panel):
             return self.working(fusion(panel, pools.Squares(counted.astype(float)))).log_height

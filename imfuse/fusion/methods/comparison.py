@@ -11,7 +11,8 @@ import pandas as pd
 
 from .combination import Analysis, Combination, Method, Pooling, has_design
 from .effects import normal_approximation
-from .random_mean import RandomMean
+from .fits import cochran
+from .random_mean import RandomMean, Validified
 from ..numerics.curves import from_axis, intervals
 from ...support.types import Seed
 
@@ -72,5 +73,7 @@ def _row(base: Analysis, method: Method, level: float) -> pd.DataFrame:
     result = base if method is base.method else Analysis(base.panel, method, base.biases)
     ends, mode = intervals(result.curve, level), from_axis(result.curve.mode, base.panel.scale)
     row = {"mode": mode, "lower": ends[0, 0], "upper": ends[-1, 1], "pieces": len(ends)}
-    row["tau2"] = getattr(result.unbiased, "tau2", np.nan)
+    if isinstance(mean := result.unbiased, Validified) and (effects := mean.effects):
+        typical = cochran(effects.y, effects.v[0], np.ones((effects.y.size, 1)))[1]
+        row |= {"I2": mean.tau2 / (mean.tau2 + typical), "tau2": mean.tau2}
     return pd.DataFrame({**row, "guarantee": str(result.guarantee.grade)}, [method.name])

@@ -205,7 +205,7 @@ def compares_within(fit: NormalFit, contrasts: Array) -> bool:
         return False
     aim, w = contrasts @ root[0].T, 1 / (layout.v + fit.variances[0, 0])
     weights = aim @ layout.projector(root, fit.variances)[0]
-    within = weights - w * (weights @ layout.members / (w @ layout.members))[:, layout.cluster]
+    within = weights - w * (layout.sums(weights) / layout.sums(w))[:, layout.cluster]
     return bool(((within**2 / w).sum(axis=1) > WITHIN * (aim**2).sum(axis=1)).any())
 
 
@@ -215,9 +215,9 @@ def sandwich(fit: NormalFit, contrasts: Array) -> tuple[Array, Array, float]:
     aim, scale = np.linalg.qr(root @ contrasts.T)  # the contrasts, made independent under the model
     weights = layout.projector(root[None], fit.variances)[0].T @ aim
     Z, residuals, (tau2, omega2) = layout.X @ root.T, fit.y[0] - layout.X @ beta, fit.variances[0]
-    check_size(layout.members.sum(axis=0).max(), 2000, "The number of effects in one cluster")
+    check_size(layout.sizes.max(), 2000, "The number of effects in one cluster")
     scores, own, shared = [], [], []
-    for i in layout.members.T.tolil().rows:
+    for i in np.split(layout.order, layout.sizes.cumsum()[:-1]):
         D = np.linalg.cholesky(V := np.diag(layout.v[i] + tau2) + omega2)
         values, vectors = np.linalg.eigh(D.T @ (V - Z[i] @ Z[i].T) @ D)
         usable = values > 1e-12 * V.max() ** 2  # a cluster alone with a coefficient leaves a zero

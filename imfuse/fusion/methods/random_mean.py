@@ -105,11 +105,12 @@ class RandomMean(Method):
 
     def without(self, whole: Curve, keep: Indices) -> Self:
         part = cast(Validified, whole).parts[0]
-        layout, kept = part.fit.layout, np.isin(part.used, keep)
-        unit = np.arange(len(kept)) if layout.cluster is None else layout.cluster
-        v = 1 / np.bincount(unit, 1 / layout.v)
-        w = 1 / (v + np.geomspace(v.min() / 10, v.max() * 10, 12)[:, None])
-        slight = (w[:, np.unique(unit[~kept])].sum(axis=1) < NEGLIGIBLE * w.sum(axis=1)).all()
+        layout, gone = part.fit.layout, np.flatnonzero(~np.isin(part.used, keep))
+        units = gone if layout.cluster is None else np.unique(layout.cluster[gone])
+        slight = (
+            layout.shares(layout.variances(layout.truths()))[:, units].sum(axis=1).max()
+            < NEGLIGIBLE
+        )
         return replace(self.subset(keep), null=part.null if slight else None)
 
     def nulls(self, layout: Layout, targets: Array = MEAN, new: bool = False) -> Array:
@@ -149,8 +150,8 @@ class RandomMean(Method):
             raise ValueError("random_effects needs at least two studies, not one. Use imf.fuse.")
         check_size(len(panel.present), 1e6, "The number of sets in a batch", "Split the batch.")
         effects = Effects(panel)
-        alike = np.arange(len(effects.v))[:, None] if has_counts(panel) else effects.v
-        which = np.unique(alike, axis=0, return_inverse=True)[1].ravel()
+        designs = np.ascontiguousarray(effects.v).view(f"V{effects.v[0].nbytes}")[:, 0]
+        which = np.arange(len(designs)) if has_counts(panel) else np.unique_inverse(designs)[1]
         remedy = "Split the batch. Rows with the same standard errors share one simulation."
         check_size((which.max() + 1) * self.draws, 1e8, "Designs times draws", remedy)
         shares = np.split(which.argsort(kind="stable"), np.bincount(which).cumsum()[:-1])

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ..families.base import Panel
+from ..families.base import Panel, StudyFamily
 from ..families.distributions import Normal
 from ..numerics.curves import LOG_2, STOP, Curve, crossing, just_below, tail_gap
 from ..numerics.level_sets import summit
@@ -56,7 +56,9 @@ class Fusion(Curve):
 
     @cached_property
     def widths(self) -> Array:
-        widths = np.where(self.panel.present, self.panel.landmarks(np.arange(self.size))[1], np.inf)
+        panel, rows = self.panel, np.arange(self.size)  # a family's modes may need a search
+        each = panel.approximation if isinstance(panel, StudyFamily) else panel.landmarks(rows)
+        widths = np.where(panel.present, each[1], np.inf)
         least = widths.min(axis=1, keepdims=True)
         return np.asarray(least[:, 0] / np.sqrt(((least / widths) ** 2).sum(axis=1)))
 
