@@ -135,12 +135,16 @@ class RandomEffects(Varying, Fused):
             curve, guarantee = bias.allow(curve, guarantee)
         return Contour(Source(curve, guarantee, self._shape), name=name)
 
+    @cached_property
+    def _new_study(self) -> Curve:
+        method = self._method
+        parts = method.each(method.new_study, [(part,) for part in self._parts], "simulating")
+        return method.working(Validified(parts, self._effects))
+
     def prediction(self) -> Contour:
         """The contour for the true effect in a new study, from a new cluster if there are any."""
-        method, effects = self._method, self._effects
-        parts = method.each(method.new_study, [(part,) for part in self._parts], "simulating")
-        guarantee = effects.guarantee(method.cluster is not None)
-        return self._beside(method.working(Validified(parts, effects)), guarantee, "a new study")
+        guarantee = self._effects.guarantee(self._method.cluster is not None)
+        return self._beside(self._new_study, guarantee, "a new study")
 
     def prediction_interval(self, level: float = 0.95) -> Region:
         """The values that the true effect in a new study will take, with probability `level`."""

@@ -15,7 +15,7 @@ import numpy as np
 from ..families.base import Panel
 from .combination import Method
 from .effects import Effects, Link, has_counts
-from .fits import CountFit, NormalFit
+from .fits import CountFit, NormalFit, compares_within, robust_test
 from ..numerics.curves import STOP, Curve, joined
 from ..numerics.variances import Layout, Profile, worst_nulls
 from ...support.checks import check_size
@@ -116,6 +116,11 @@ class RandomMean(Method):
     def nulls(self, layout: Layout, targets: Array = MEAN, new: bool = False) -> Array:
         """The worst null distribution for each of `targets`, of shape (T, q, p)."""
         return worst_nulls(layout, targets, new, self.draws, self.seed, self.progress)
+
+    def test(self, fit: NormalFit, contrasts: Array) -> float:
+        """The p-value for "all of these contrasts are zero"."""
+        p = float(plausibility(fit.joint(contrasts), self.nulls(fit.layout, contrasts[None])[0]))
+        return max(p, robust_test(fit, contrasts)) if compares_within(fit, contrasts) else p
 
     def each(self, func: Callable[..., Any], tasks: list[Any], label: str) -> list[Any]:
         """`func` of each task, on this method's workers."""

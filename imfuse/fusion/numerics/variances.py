@@ -110,10 +110,10 @@ class Layout:
         if self.cluster is None:
             return columns * np.sqrt(w), np.log(w).sum(axis=(1, 2))
         means = self.sums(w * columns) / (total := self.sums(w))
-        within = np.linalg.qr(((columns - means[..., self.cluster]) * np.sqrt(w)).mT, "r").mT
+        within: Any = np.linalg.qr(((columns - means[..., self.cluster]) * np.sqrt(w)).mT, "r")
         between = (1 / total)[own] + variances[:, 1:, None]
         constant = np.log(w).sum(axis=(1, 2)) - np.log(total).sum(axis=(1, 2))
-        columns = np.concatenate([within[own], means[own] / np.sqrt(between)], axis=2)
+        columns = np.concatenate([within.mT[own], means[own] / np.sqrt(between)], axis=2)
         return columns, constant[own] - np.log(between).sum(axis=(1, 2))
 
     def _regress(self, columns: Array, constant: Array) -> Solution:
@@ -147,7 +147,7 @@ class Layout:
 # %% ../../../nbs/fusion/numerics/07_variances.ipynb #d317684c
 def _ratios(height: Array, gap: Array, spread: Array, errors: Array) -> Array:
     """Equation (1) for each row of `errors`. Single precision is enough, and twice as fast."""
-    height, gap, spread, errors = (x.astype(np.float32) for x in (height, gap, spread, errors))
+    height, gap, spread, errors = (x.astype("float32") for x in (height, gap, spread, errors))
     moved = (gap + np.einsum("ntqs,ds->ntqd", spread, e) for e in errors)
     return np.stack([(height[:, None] - (x * x).sum(axis=2)).max(axis=0) for x in moved], axis=1)
 
