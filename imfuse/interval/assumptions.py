@@ -84,7 +84,7 @@ class Specification:
                 raise ValueError("predict needs rows here, each with exact covariates.")
             return self.sample.X, self.sample.offset, self.rows.labels
         for option, value in self.options.items():
-            if value is not None and given[option] is None:
+            if value is not None and given.get(option) is None:
                 if not (isinstance(value, str) and value in as_table(rows, "rows")):
                     raise ValueError(f"The model has an {option}, so predict needs {option}= too.")
                 given = {**given, option: value}

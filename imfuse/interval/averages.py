@@ -6,24 +6,23 @@
 __all__ = ['Settings', 'design_at', 'effects', 'average_ends']
 
 # %% ../../nbs/interval/07_averages.ipynb #400817e1
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .assumptions import Specification
 from .core.sandwich import Ends
 from .core.solver import Extremes, both_ways, ends_of
 from .glm.ascent import Search
 from .glm.region import Solver
 from .glm.restarts import pursue
 from .glm.table import merge_rows
-from .inputs.covariates import exact_rows
 from ..support.checks import listing
-from ..support.design import ModelInput
 from ..support.expressions import parse
 from ..support.parallel import watched
-from ..support.tables import tidy_column
+from ..support.tables import tidy_column, used_columns
 from ..support.types import Array, Indices
 
 Settings = list[tuple[float, Array]]  # the factor of each design's mean prediction, and that design
@@ -31,54 +30,63 @@ _STEP = 1e-5  # of a covariate's size, which balances a difference's bias and it
 _JUMP = 0.01  # no smooth term's slope changes by this share when that step is doubled
 
 
-def _column(rows: ModelInput, name: Hashable) -> tuple[pd.DataFrame, pd.Series]:
-    """The model's table, and one of the columns that its covariates are made from."""
-    data = pd.DataFrame(rows.X, columns=rows.names) if rows.formula is None else rows.given["data"]
-    used = rows.names if rows.formula is None else rows.formula.right_names
-    if name not in (used := [column for column in used if column in data]):
-        raise ValueError(f"The model uses no column {name!r}. It uses {listing(used, 20)}.")
-    return data[used], tidy_column(data[name])
+def _table(spec: Specification, names: Iterable[Hashable]) -> pd.DataFrame:
+    """The columns that the model's means are made from, which must include `names`."""
+    rows, formula = spec.rows, spec.rows.formula
+    data, used = pd.DataFrame(rows.X, rows.labels, rows.names, copy=False), rows.names
+    if formula is not None:
+        outside = formula.by_row.intersection(formula.right_names)
+        data = rows.given["data"].assign(**{n: np.asarray(formula.context[n]) for n in outside})
+        used = [*formula.right_names, *(v for v in spec.options.values() if isinstance(v, str))]
+    data = used_columns(data, used)
+    if others := listing(name for name in names if name not in list(data)):
+        raise ValueError(f"The model uses no column {others}. It uses {listing(data, 20)}.")
+    return data
 
 
-def design_at(rows: ModelInput, values: dict[Any, Any]) -> Array:
-    """The model's design, with some columns of its data set to `values`."""
-    tables = [_column(rows, name)[0] for name in values]
+def design_at(spec: Specification, values: dict[Any, Any]) -> Array:
+    """The model's design and then its offset, with some columns of its data set to `values`."""
+    X, offset, table = spec.sample.X, spec.sample.offset, _table(spec, values)
     for name, value in values.items():
-        tables[0][name] = value
-    return exact_rows(rows, tables[0])[0] if values else rows.X
+        table[name] = value
+    if values:  # an offset that was given as a column's name follows that column
+        fixed = {k: spec.rows.given[k] for k, v in spec.options.items() if not isinstance(v, str)}
+        X, offset, _ = spec.new_rows(table, **fixed)
+        X = X[:, [spec.rows.names.index(name) for name in spec.sample.names]]
+    return np.column_stack([X, np.zeros(len(X)) if offset is None else offset])
 
 
-def _slope(rows: ModelInput, name: Hashable, x: Array) -> Settings:
+def _slope(spec: Specification, name: Hashable, x: Array) -> Settings:
     """A tiny step each way along the design's derivative in `x`."""
     # Steps shrink toward zero for a logarithm's sake, and stay within the data for a spline's.
     step, slopes = _STEP * abs(x).clip(x.std() / 1000, x.std()), []
     for size in (step, 2 * step):
         up, down = np.clip([x + size, x - size], x.min(), x.max())
-        rise = design_at(rows, {name: up}) - design_at(rows, {name: down})
+        rise = design_at(spec, {name: up}) - design_at(spec, {name: down})
         slopes.append(rise / (up - down)[:, None])
-    steepest = abs(slopes[0]).max(axis=0)
+    X, steepest = design_at(spec, {}), abs(slopes[0]).max(axis=0)
     if not steepest.any() or np.any(abs(slopes[0] - slopes[1]) > _JUMP * steepest):
         raise ValueError(f"The model has no slope in {name!r} at some rows. Compare some values=.")
-    h = _STEP * (rows.X.std(axis=0)[steepest > 0] / steepest[steepest > 0]).min()
-    return [(0.5 / h, rows.X + h * slopes[0]), (-0.5 / h, rows.X - h * slopes[0])]
+    h = _STEP * (X.std(axis=0)[steepest > 0] / steepest[steepest > 0]).min()
+    return [(0.5 / h, X + h * slopes[0]), (-0.5 / h, X - h * slopes[0])]
 
 
-def effects(rows: ModelInput, name: Hashable, values: Sequence[Any] | None) -> dict[Any, Settings]:
+def effects(spec: Specification, name: Hashable, values: Any) -> dict[Any, Settings]:
     """The settings of each effect of a column, by its label."""
-    column, codes = _column(rows, name)[1], rows.design.codes.values() if rows.design else []
+    rows, seen = spec.rows, _table(spec, [name])[name]
+    column, codes = tidy_column(seen), rows.design.codes.values() if rows.design else []
     coded = [code for code in codes if code.startswith("C(") and name in parse(code).values]
     if values is None and column.dtype == float and not coded and column.nunique() > 2:
-        return {name: _slope(rows, name, column.to_numpy())}
-    seen = rows.given["data"][name] if rows.design else column
+        return {name: _slope(spec, name, column.to_numpy())}
     levels = list(seen.drop_duplicates().sort_values() if values is None else values)
     if not 2 <= len(levels) <= len(rows.names) + 1 + 100 * (values is not None):
         raise ValueError(f"{name!r} has {len(levels)} values. Give a few to compare as values=.")
     if values is None:  # the formula's own base, which has no coefficient, comes first
         levels.sort(key=lambda v: any(f"{code}[T.{v}]" in n for code in coded for n in rows.names))
-    base = design_at(rows, {name: levels[0]})
+    base = design_at(spec, {name: levels[0]})
     plain = len(levels) == 2 and column.dtype != "category" and not coded
     return {
-        name if plain else f"{name}[T.{level}]": [(1, design_at(rows, {name: level})), (-1, base)]
+        name if plain else f"{name}[T.{level}]": [(1, design_at(spec, {name: level})), (-1, base)]
         for level in levels[1:]
     }
 
@@ -88,8 +96,8 @@ def average_ends(
 ) -> Ends:
     """The bounds of an average and their errors. `beta` is the estimate of any completion."""
     family, weight = solver.family, solver.weight / solver.weight.sum()
-    X = np.vstack([design[solver.rows] for _, design in settings])
-    offset = np.zeros(len(X)) if solver.offset is None else np.tile(solver.offset, len(settings))
+    stacked = np.vstack([design[solver.rows] for _, design in settings])
+    X, offset = stacked[:, :-1], stacked[:, -1]
     member, group = merge_rows(X, offset) or (np.arange(len(X)),) * 2
     X, offset, factors = X[member], offset[member], np.array([factor for factor, _ in settings])
     pooled = np.bincount(group, np.outer(factors, weight).ravel())

@@ -267,9 +267,7 @@ class _Means(_Region):
         solver, tables = self._solver, []
         if np.isinf(self._found.value).any() and solver.family.name != "binomial":
             raise ValueError("Averages need finite bounds. Merge the levels whose bounds are not.")
-        kept = [self._spec.rows.names.index(name) for name in self._names]
-        for label, designs in wanted.items():
-            settings = [(factor, X[:, kept]) for factor, X in designs]
+        for label, settings in wanted.items():
             ends = average_ends(solver, settings, self._found.beta[0], variance, self._progress)
             tables.append(interval_table(ends, [label], level, covers))
         status = "certified" if solver.exact else "attained"
@@ -290,7 +288,7 @@ class _Means(_Region):
         other column has its average slope. Or give the `values` to compare with the first of them.
         """
         self._region("average_effect")
-        return self._averages(effects(self._spec.rows, name, values), level, covers, variance)
+        return self._averages(effects(self._spec, name, values), level, covers, variance)
 
     def average_prediction(
         self,
@@ -305,7 +303,7 @@ class _Means(_Region):
         self._need_levels()
         if several := [name for name, value in dict(at or {}).items() if np.ndim(value)]:
             raise ValueError(f"at must set {listing(several)} to one value. Call again for others.")
-        X = design_at(self._spec.rows, dict(at or {}))
+        X = design_at(self._spec, dict(at or {}))
         return self._averages({"average": [(1, X)]}, level, covers, variance)
 
 # %% ../../nbs/interval/03_fits.ipynb #f9a70c4c

@@ -114,6 +114,7 @@ def test_breakdown_when_a_level_has_no_answers():
         (lambda f: f.assume(share=np.nan), "from 0 to 1"),
         (lambda f: f.width("educ", by="nothing"), "columns are"),
         (lambda f: f.average_effect("vote"), "no column 'vote'"),
+        (lambda f: f.average_effect(["educ", "age"]), "no column"),
         (lambda f: f.average_effect("educ", values=[1]), "1 values"),
         (lambda f: f.average_prediction({"sex": 1}), "no column 'sex'"),
     ],

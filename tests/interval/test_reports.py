@@ -145,3 +145,31 @@ def test_the_slope_of_a_spline_is_that_of_its_polynomial():
     cubic = np.polynomial.Polynomial.fit(ANES.age, ANES.lo, 3)
     effect = fitted("lo ~ bs(age, df=3)", ANES).average_effect("age")
     assert effect.lower.item() == pytest.approx(cubic.deriv()(ANES.age).mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_averages_move_an_exposure_that_is_a_column(by_name):
+    data = ANES.sample(200, random_state=1)
+    exposure = "age" if by_name else data.age
+    fit = fitted("lo ~ age + educ", data, family="poisson", exposure=exposure, subpop=data.educ > 1)
+    (a, b, c), data = fit.bounds.lower, data[data.educ > 1]
+    mean = (30 if by_name else data.age) * np.exp(a + b * 30 + c * data.educ)
+    assert fit.average_prediction({"age": 30}).lower.item() == pytest.approx(mean.mean())
+    slope = np.exp(a + b * data.age + c * data.educ) * (b * data.age + by_name)
+    assert fit.average_effect("age").lower.item() == pytest.approx(slope.mean(), rel=1e-5)
+
+
+def test_averages_of_a_covariate_from_outside_the_table():
+    decades = ANES.age.sample(frac=1, random_state=1) / 10  # noqa: F841
+    fit = imf.IntervalGLM.from_formula("lo ~ decades + educ", ANES).fit()
+    for name in ["decades", "educ"]:
+        assert fit.average_effect(name).lower.item() == pytest.approx(fit.bounds.lower[name])
+
+
+@pytest.mark.parametrize("name", ["sex", "sex.of", "the sex"])
+def test_the_advice_for_a_text_outcome_can_be_followed(name):
+    data = POLL.rename(columns={"sex": name})
+    with pytest.raises(ValueError, match="must hold numbers") as caught:
+        fitted(f"`{name}` ~ 1", data)
+    left = str(caught.value).partition("write ")[2].partition(", with")[0]
+    assert fitted(f"{left} ~ 1", data).bounds.lower.item() == pytest.approx(0.5)

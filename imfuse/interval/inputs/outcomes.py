@@ -192,8 +192,8 @@ class Expression:
         except Exception as error:
             reason = str(error).replace("'Span' object", "an uncertain value").rstrip(".")
             raise ValueError(
-                f"{self.code} cannot be evaluated: {reason}. Use the operations listed in "
-                f"help(IntervalGLM.from_formula), or {_BY_HAND}"
+                f"{self.code} cannot be evaluated: {reason}. Write an unusual name as Q('a.b'). "
+                f"Use the operations listed in help(IntervalGLM.from_formula), or {_BY_HAND}"
             ) from error
 
 
@@ -290,10 +290,10 @@ def outcome_of(formula: Formula, data: pd.DataFrame) -> Outcome:
     levels = [] if pd.api.types.is_numeric_dtype(column) else list(column.dropna().unique())
     words = "".join(level for level in levels if isinstance(level, str))
     if re.search(r"[^\s\d.,eE+\N{MINUS SIGN}-]", words):
+        test = f"I({name if name.isidentifier() else f'Q({name!r})'} == {levels[0]!r})"
         raise ValueError(
-            f"{name} must hold numbers, but holds {listing(levels)}. For yes or no, write "
-            f"I({name} == {levels[0]!r}), with NaN for no answer. Read bracket labels with "
-            "imf.brackets."
+            f"{name} must hold numbers, but holds {listing(levels)}. For yes or no, write {test}, "
+            "with NaN for no answer. Read bracket labels with imf.brackets."
         )
     return read_outcome(column, None, data.index, name=name)
 

@@ -57,7 +57,7 @@ def _refuse_lonely(sampling: Sampling, lonely: str | None) -> None:
             f"Standard errors need two {unit} in each stratum, but the sample has one in "
             f"{listing(pd.unique(sampling.labels['stratum'][alone]))}. If you dropped rows, pass "
             "them all with subpop=. Otherwise merge similar strata, or pass lonely='adjust' or "
-            "lonely='certainty'."
+            "lonely='certainty'. Without cluster=, any absorbed groups are the clusters."
         )
     if list(sampling.labels) == ["cluster"] and alone.any():
         raise ValueError("Standard errors need two clusters.")
@@ -96,8 +96,8 @@ def _read_subpop(given: Any, labels: pd.Index | None) -> pd.Series:
     values = as_floats(given, "subpop")
     if values.ndim != 1:
         raise ValueError(f"subpop needs True or False for each row, but has shape {values.shape}.")
-    rule = "subpop must be True or False"
-    require((values == 0) | (values == 1), rule, {"subpop": values}, labels=labels)
+    rule, remedy = "subpop must be True or False", "To leave out a gap, use .fillna(False)."
+    require(np.isin(values, [0, 1]), rule, {"subpop": values}, labels=labels, remedy=remedy)
     if not values.any():
         raise ValueError("The subpopulation is empty: subpop is False in every row.")
     return pd.Series(values == 1, labels)
