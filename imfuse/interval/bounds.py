@@ -242,4 +242,6 @@ class BoundsFit(Result, Generic[_Witness]):
         return self._solver.sampling.facts()
 
     def _notes(self) -> list[str]:
-        return ["The bounds leave out sampling error; summary() and conf_int() add it."]
+        known = self._sample or "conf_lower" in self.summary()  # a median's equation has no errors
+        add = "; summary() and conf_int() add it" if known else ", which needs psi to be smooth"
+        return [f"The bounds leave out sampling error{add}."]

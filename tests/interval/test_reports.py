@@ -67,6 +67,8 @@ def test_the_foot_tells_estimators_apart():
 def test_a_median_has_a_table_without_intervals():
     ends = np.array([1.0, 2, 4]), np.array([2.0, 3, 5])
     median = imf.collection_region(lambda t, x, y: (y > t) - 0.5, y=ends, start={"median": 2})
+    mean = imf.collection_region(lambda t, x, y: y - t, y=ends, start=2)
+    assert "conf_int" in repr(mean) and "conf_int" not in repr(median)
     table = imf.table(median, digits=1)
     assert table.frame.iloc[:, 0]["median"] == "[2.0, 3.0]" and "confidence" not in table.notes[0]
 
