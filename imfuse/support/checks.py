@@ -117,7 +117,7 @@ def match_labels(wanted: pd.Index, given: pd.Index, wanted_name: str, given_name
     positions: Indices = given.get_indexer(wanted)
     if (positions < 0).any():
         raise ValueError(
-            f"The labels of {given_name} do not match those of {wanted_name}: it lacks "
+            f"The labels of {given_name} do not match those of {wanted_name}: the former lacks "
             f"{listing(wanted[positions < 0].unique())}. Give both the same labels, or pass "
             "plain arrays to match by position."
         )

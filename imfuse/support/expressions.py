@@ -116,7 +116,7 @@ _FROM_R = {
     "offset()": "Pass offset=, or exposure= for the quantity whose logarithm it is.",
     "factor()": "Write C(x) for categories.",
     "relevel()": "Write C(x, Treatment('a')) to choose the baseline.",
-    "cbind()": "Give the successes with trials=, or their share with freq_weights=.",
+    "cbind()": "Give Module.glm the successes and trials=; IntervalGLM, shares and freq_weights=.",
     "ifelse()": "Write np.where(condition, a, b).",
     "ns()": "Write cr(x, df=4, constraints='center') for a natural spline.",
     "sqrt()": "Write np.sqrt(x).",

@@ -464,6 +464,8 @@ def get_family(family: Any, link: Any = None, *, posterior: bool = False) -> Fam
         return family
     family = family() if isinstance(family, type) else family
     name = family.lower() if isinstance(family, str) else family
+    if name in ("quasibinomial", "quasipoisson") and not posterior:  # sandwich errors are both
+        name = name.removeprefix("quasi")
     if hasattr(family, "variance") and hasattr(family, "link"):
         kind = type(family).__name__
         name, link = _STATSMODELS_NAMES.get(kind, kind.lower()), link or family.link

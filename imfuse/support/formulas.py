@@ -9,9 +9,11 @@ import ast
 import inspect
 import itertools
 import math
+import re
 import warnings
 from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,7 +23,13 @@ import pandas as pd
 
 from .checks import as_floats, check_size, index_of, listing, match_labels, require
 from .expressions import code_of, elementwise, evaluate, names_in, parse, provided
-from .tables import check_categories, dates_error, tidy_column, used_columns
+from imfuse.support.tables import (
+    check_categories,
+    check_distinct,
+    dates_error,
+    tidy_column,
+    used_columns,
+)
 from .types import Array, Indices, Mask
 
 if TYPE_CHECKING:
@@ -62,13 +70,27 @@ def _check_powers(text: str, sides: list[SimpleFormula]) -> None:
         raise ValueError(f"In the formula {text!r}, write a power as I(x**2).")
 
 
+_LIST = ast.BinOp | ast.Add | ast.Name | ast.Load  # `y + z` may mean two outcomes, and is refused
+
+
+def _left_as_code(text: str) -> str:
+    """Read any arithmetic left of `~` as R does, since as terms `y - 1` would be just `y`."""
+    for tilde in re.finditer("~", str(text)):
+        with suppress(SyntaxError):  # this tilde is within the outcome
+            tree = parse(left := text[: tilde.start()].strip()).tree
+            listed = all(isinstance(n, _LIST) for n in ast.walk(tree))
+            plain = listed or not isinstance(tree, ast.BinOp | ast.UnaryOp | ast.Compare)
+            return text if plain else f"I({left}) {text[tilde.start() :]}"
+    return text
+
+
 def read_formula(text: str, data: pd.DataFrame, scope: Mapping[str, Any] | None = None) -> Formula:
     """Parse `text`. A name that is in neither `data` nor `scope` is left for the caller."""
     import formulaic
 
     available = {"__formulaic_variables_available__": [c for c in data if isinstance(c, str)]}
     try:
-        parsed: Any = formulaic.Formula.from_spec(text, context=available)
+        parsed: Any = formulaic.Formula.from_spec(text := _left_as_code(text), context=available)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         reason = str(error).splitlines()[0]
         raise ValueError(
@@ -127,6 +149,9 @@ def match_rows(formula: Formula, data: pd.DataFrame, kept: Mask | Indices) -> Fo
     return replace(formula, context=context, by_row=by_row)
 
 # %% ../../nbs/support/11_formulas.ipynb #58831853
+_PRESENT = "Covariates must not be missing"
+
+
 def _columns(data: pd.DataFrame, design: Design, remedy: str = "") -> dict[str, pd.Series]:
     """The tidy columns that a design uses, each of the kind that it was fitted with."""
     names, columns = names_in(design.terms), {}
@@ -137,8 +162,7 @@ def _columns(data: pd.DataFrame, design: Design, remedy: str = "") -> dict[str, 
             "code inside I(), and there write an unusual name as Q('my name')."
         )
     for name, given in used_columns(data, names).items():
-        rule = "Covariates must not be missing"
-        require(given.notna(), rule, {name: np.nan}, labels=data.index, remedy=remedy)
+        require(given.notna(), _PRESENT, {name: np.nan}, labels=data.index, remedy=remedy)
         column = tidy_column(given)
         dtype = design.dtypes.setdefault(name, column.dtype)
         if levels := list(getattr(dtype, "categories", [False, True] if dtype == np.bool_ else [])):
@@ -187,20 +211,11 @@ def _coded(value: Any, text: str, whole: bool, labels: pd.Index, remedy: str) ->
         raise dates_error(text)
     if column.dtype == np.float64:
         return column, 1
-    require(
-        column.notna(),
-        "Covariates must not be missing",
-        {text: np.nan},
-        labels=labels,
-        remedy=remedy,
-    )
-    both = pd.CategoricalDtype([False, True])
-    column = (
-        column.astype(both) if column.dtype == np.bool_ else column.cat.remove_unused_categories()
-    )
-    return FactorValues(column, metadata=marks) if marked else column, max(
-        len(column.cat.categories) - 1, 1
-    )
+    require(column.notna(), _PRESENT, {text: np.nan}, labels=labels, remedy=remedy)
+    both, boolean = pd.CategoricalDtype([False, True]), column.dtype == np.bool_
+    column = column.astype(both) if boolean else column.cat.remove_unused_categories()
+    check_distinct(levels := column.cat.categories, f"categories of {text}")
+    return FactorValues(column, metadata=marks) if marked else column, max(len(levels) - 1, 1)
 
 # %% ../../nbs/support/11_formulas.ipynb #19488088
 def check_finite(

@@ -35,7 +35,8 @@ def check_rank(X: Array, names: Sequence[Hashable], weights: Array | None = None
         return R
     j = int(dependent[0])
     if lengths[j] == 0:
-        raise ValueError(f"Column {names[j]!r} is zero in every row, so it has no coefficient.")
+        remedy = "Drop that term or, if no row has those categories together, merge some."
+        raise ValueError(f"Column {names[j]!r} is zero in every row. {remedy}")
     parts = abs(solve_triangular(R[:j, :j], R[:j, j]) * lengths[:j] / lengths[j])
     others = listing([names[i] for i in range(j) if parts[i] > 1e-7], 8)
     few = f" There are fewer distinct rows ({n}) than coefficients ({p})." if n < p else ""

@@ -8,11 +8,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Hashable, Mapping
+from functools import reduce
 from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from .checks import check_count, check_level, listing
@@ -134,6 +136,13 @@ def _line(text: object) -> str:
     return " ".join(re.sub(r"[\x00-\x1f]", " ", str(text)).split())
 
 
+def _merged(old: pd.Index, new: pd.Index) -> pd.Index:
+    """The labels of both. A new one goes before the next that both have, or else last."""
+    at = pd.Series(old.get_indexer(new))
+    before = at.mask(at < 0).bfill().fillna(len(old))[at < 0] - 0.5
+    return old.append(new[at < 0])[np.r_[: len(old), before].argsort(kind="stable")]
+
+
 def _joined(sheets: Mapping[str, Sheet]) -> tuple[pd.DataFrame, int]:
     """The rows of all the sheets, and how many of them are the foot."""
     # Analyses of the same studies show their data once, whatever blank rows one of them adds.
@@ -154,7 +163,9 @@ def _joined(sheets: Mapping[str, Sheet]) -> tuple[pd.DataFrame, int]:
         feet.append(pd.DataFrame({bodies[-1].columns[-1]: foot}, dtype=object))
     body, foot = (pd.concat(parts, axis=1, sort=False) for parts in (bodies, feet))
     labels, rows = list[str](), list[tuple[str, ...]]()
-    for (label, _), row in body.fillna("").iterrows():
+    for (label, _), row in (
+        body.loc[reduce(_merged, (b.index for b in bodies))].fillna("").iterrows()
+    ):
         lines = list(itertools.zip_longest(*(cell.split("\n") for cell in row), fillvalue=""))
         labels += [label, *[""] * (len(lines) - 1)]
         rows += lines
@@ -210,6 +221,7 @@ def table(
 
     def rename(text: str) -> str:
         parts = [text] if text in new else re.split(r"( × |: )", text)
+        parts = [w for p in parts for w in ([p] if p in new else re.split(r"([(),²])", p))]
         used.update(parts)
         return "".join(new.get(part, part) for part in parts)
 
@@ -222,5 +234,6 @@ def table(
         for s in sheets.values()
         for note in s.notes
     }
-    notes = [n if len(by) == len(sheets) else f"{', '.join(by)}: {n}" for n, by in owners.items()]
+    ranked = sorted(owners.items(), key=lambda item: len(item[1]) < len(sheets))  # shared first
+    notes = [n if len(by) == len(sheets) else f"{', '.join(by)}: {n}" for n, by in ranked]
     return Table(frame, [*map(_line, notes)], foot)

@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['TableLike', 'from_other_frame', 'as_table', 'used_columns', 'complete_rows', 'tidy_column', 'check_categories',
-           'dates_error']
+           'tidy_label', 'check_distinct', 'dates_error']
 
 # %% ../../nbs/support/09_tables.ipynb #9148dd11
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -105,6 +106,20 @@ def check_categories(column: pd.Series) -> None:
             f"Column {name!r} holds numbers as text, such as {listing(levels, 3)}. Convert it to "
             f"numbers, or write C({name}) if they name categories."
         )
+
+
+def tidy_label(label: Any) -> Any:
+    """A label without stray spaces, and with its accents encoded in one way. Blank is missing."""
+    if not isinstance(label, str):
+        return label
+    return " ".join(unicodedata.normalize("NFC", label).split()) or None
+
+
+def check_distinct(labels: pd.Index, what: str) -> None:
+    """Refuse labels that a reader could not tell apart."""
+    if (text := pd.Index([tidy_label(str(label)) for label in labels])).has_duplicates:
+        alike = listing(labels[text.duplicated(keep=False)])
+        raise ValueError(f"Some {what} look alike: {alike}. Merge them, as by .str.strip().")
 
 
 def dates_error(name: object) -> ValueError:

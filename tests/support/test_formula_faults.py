@@ -331,3 +331,33 @@ def test_blank_answers_and_absent_columns_are_named(term, message):
     data = people().assign(g=lambda d: d.g.mask(d.age > 80, " "))
     with pytest.raises(ValueError, match=message):
         fitted(f"y ~ {term}", data)
+
+
+@pytest.mark.parametrize(
+    "left", ["y - 1", "-1 + y", "-y", "100 * y", "y / x", "y ** 2", "age >= 50", "I(~flag) - 1"]
+)
+def test_arithmetic_on_the_left_is_done(left):
+    data = people()
+    y = eval(left.replace("I(~flag)", "(~flag)"), {}, dict(data.items())).astype(float)
+    expected = smf.ols("z ~ code", data.assign(z=y)).fit().params
+    np.testing.assert_allclose(estimates(f"{left} ~ code", data), expected)
+    wide = {"coef": imf.flat()}
+    post = imf.cut(imf.Module.glm(f"{left} ~ code", data, prior=wide), rng=1).summary("coef")
+    assert (abs(post["mean"].to_numpy() - expected) < 5 * post.mcse.to_numpy()).all()
+
+
+@pytest.mark.parametrize("twin", ["a ", " a", "e\N{COMBINING ACUTE ACCENT}"])
+@pytest.mark.parametrize("term", ["g", "C(g)", "g:x"])
+def test_levels_that_look_alike_are_refused(term, twin):
+    data = people()
+    data.loc[:1, "g"] = twin
+    with pytest.raises(ValueError, match="look alike"):
+        fitted(f"y ~ {term}", data)
+
+
+@pytest.mark.parametrize(("family", "y"), [("binomial", "flag"), ("poisson", "age")])
+def test_a_quasi_family_is_the_family_itself_but_has_no_posterior(family, y):
+    plain, quasi = (fitted(f"{y} ~ x", people(), family=p + family) for p in ("", "quasi"))
+    pd.testing.assert_frame_equal(plain.summary(), quasi.summary())
+    with pytest.raises(ValueError, match="family"):
+        imf.Module.glm(f"{y} ~ x", people(), family="quasi" + family)

@@ -143,3 +143,23 @@ def test_latex_compiles_and_reads_back(awkward, fit, posterior, tmp_path):
     text = subprocess.check_output(["pdftotext", "-layout", "paper.pdf", "-"], cwd=tmp_path)
     for label in ["Smith & Sons_2", "=1+1", "50% of $5 #1 {a}", "<b>bold</b>", "g: b & c"]:
         assert label in text.decode()
+
+
+def test_a_variable_is_renamed_inside_its_transforms():
+    formula = "interval(lo, hi) ~ age + I(age**2) + np.log(age):educ"
+    model = imf.IntervalGLM.from_formula(formula, imf.datasets.anes_income(), support=(0, 250))
+    rows = imf.table(model.fit(), labels={"age": "Age"}).frame.index
+    assert {"Age", "Age²", "log(Age) × educ"} <= set(rows)
+
+
+def test_subgroups_side_by_side_end_with_their_results():
+    studies = imf.Studies.from_estimates([0.1, 0.2, 0.3, 0.2], 0.2, names=list("abcd"))
+    table = imf.table({"One": imf.fuse(studies[:2]), "Two": imf.random_effects(studies[2:])})
+    assert list(table.frame.index) == [*"abcd", "Overall", "Prediction interval"]
+
+
+def test_shared_notes_come_before_those_of_one_column():
+    studies = imf.Studies.from_estimates([0.1, 0.2, 0.3], 0.2)
+    notes = imf.table({"A": imf.fuse(studies), "B": imf.fuse(studies, "min")}).notes
+    owned = [note.startswith(("A: ", "B: ")) for note in notes]
+    assert owned == sorted(owned) and 0 < sum(owned) < len(owned)
