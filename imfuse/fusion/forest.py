@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -21,7 +21,7 @@ from .inputs.labels import Labels, tidy
 from .methods.combination import Analysis, Combination
 from .methods.effects import Effects
 from .methods.fits import cochran
-from .methods.random_mean import ONE
+from .methods.random_mean import ONE, RandomMean
 from .numerics import curves
 from .numerics.curves import from_axis, to_axis
 from .plots import extent, frame
@@ -116,9 +116,9 @@ def _data(panel: Panel, arms: Sequence[str]) -> pd.DataFrame:
     return table.where(pd.Series(panel.present[0]) | (table > 2).any(axis=1), axis=0)
 
 
-def _as_given(values: pd.Series) -> list[str]:
+def _as_given(values: pd.Series, commas: bool = False) -> list[str]:
     """A column of data as text, with no more decimals than it came with."""
-    if values.dtype.kind != "f":
+    if (values := values if commas else values.convert_dtypes()).dtype.kind != "f":  # as for years
         return ["" if pd.isna(value) else str(value) for value in values]
     x = values.to_numpy(float, na_value=np.nan)
     exact = (d for d in range(4) if np.allclose(x, x.round(d), 1e-7, 0, equal_nan=True))
@@ -136,7 +136,11 @@ def _decimals(rows: pd.DataFrame, scale: str) -> int:
 def _results(rows: pd.DataFrame, panel: Panel, level: float, digits: int | None) -> Columns:
     given = None if digits is None else check_count(digits, "digits", least=0, most=15)
     digits = _decimals(rows, panel.scale) if given is None else given
-    numbers = format_rows(rows[["estimate", "lower", "upper"]], digits)
+    values = rows[["estimate", "lower", "upper"]].to_numpy()
+    numbers = np.array(format_rows(values, digits), object)
+    if given is None and (panel.scale == "log" or panel.domain[0] >= 0):  # where 0 means "never"
+        tiny = (values > 0) & (values.round(digits) == 0)
+        numbers[tiny] = [f"{value:.1g}" for value in values[tiny]]
     estimates, lowers, uppers = zip(*numbers, strict=True)
     limits = [
         f"{a} to {b.rjust(max(map(len, uppers)), PAD)}" if a.strip() else "left out" * is_study
@@ -149,13 +153,29 @@ def _results(rows: pd.DataFrame, panel: Panel, level: float, digits: int | None)
     }
 
 # %% ../../nbs/fusion/07_forest.ipynb #6d1b234a
-def _subgroups(by: Any, studies: Labels) -> dict[Hashable, Indices]:
+def _subgroups(by: Any, studies: Labels) -> dict[str, Indices]:
     """The positions of each subgroup's studies."""
     labels = pd.Series(studies.align(by, "by")).reset_index(drop=True).map(tidy)
-    rule = "by must give every study a subgroup"
+    rule = 'by must give every study a subgroup, if need be by .fillna("Not reported")'
     require(labels.notna(), rule, {"by": labels.to_numpy()}, labels=studies.names, unit="study")
-    groups = labels.groupby(labels, sort=labels.dtype == "category", observed=True)
-    return {name: group.index.to_numpy() for name, group in groups}
+    coded = labels.dtype.kind != "O"  # a number or True means nothing without the column's name
+    groups = labels.groupby(labels, sort=coded or labels.dtype == "category", observed=True)
+    prefix = f"{labels.name}: " if coded and labels.name else ""
+    return {f"{prefix}{name}": group.index.to_numpy() for name, group in groups}
+
+
+def _difference(whole: Analysis, parts: list[tuple[Indices, Panel]]) -> list[str]:
+    """A sentence on whether subgroups differ, given each one's studies that count, and result."""
+    method, (groups, results), eye = whole.method, zip(*parts, strict=True), np.eye(len(parts))
+    if not isinstance(method, RandomMean) or (method.cluster is None and min(map(len, groups)) > 1):
+        between = Analysis(join(results), Combination(dependence=method.dependence))
+        return [f"Subgroup differences: p {format_p(np.exp(between.log_conflict[0]))}."]
+    # A lone study has no tau of its own, and subgroups that share clusters are not independent.
+    used, X = np.concatenate(groups), eye.repeat([*map(len, groups)], axis=0)
+    if len(used if method.cluster is None else method.cluster[used].unique()) <= len(groups):
+        return []  # nothing is left to estimate tau from
+    p = method.test(method.fit(Effects(whole.panel), ONE, used, X), np.diff(eye, axis=0))
+    return [f"Subgroup differences, by meta-regression: p {format_p(p)}."]
 
 
 def _pair(value: Any, name: str) -> list[str]:
@@ -195,33 +215,31 @@ def make_forest(
 
     rows, parts = studies if by is None else [], []
     for group, keep in {}.items() if by is None else _subgroups(by, labels).items():
-        rows += [{"label": str(group), "kind": "heading"}, *(studies[i] for i in keep)]
+        rows += [{"label": group, "kind": "heading"}, *(studies[i] for i in keep)]
         if count := counted[keep].sum():
             part = analysis.subset(keep, Combination() if count < analysis.method.fewest else None)
-            parts.append(as_panel(part.curve, part.guarantee))
+            parts.append((keep[counted[keep]], as_panel(part.curve, part.guarantee)))
             rows += result("Subtotal", part, keep)
             rows += [{"label": text, "kind": "note"} for text in heterogeneity(part)]
     rows += result("Overall", analysis, np.arange(len(table)))
     for a, b in [] if prediction is None else prediction:
         rows.append({"label": "Prediction interval", "kind": "prediction", "lower": a, "upper": b})
     notes = [_method(analysis), *heterogeneity(analysis)]
-    if len(parts) > 1:
-        between = Analysis(join(parts), Combination(dependence=analysis.method.dependence))
-        notes.append(f"Subgroup differences: p {format_p(np.exp(between.log_conflict[0]))}.")
+    notes += _difference(analysis, parts) if len(parts) > 1 else []
 
     whole, extra = pd.DataFrame(rows).fillna({"label": "", "place": -1}), Columns()
     for name, values in dict({} if columns is None else columns).items():
         texts = [*_as_given(pd.Series(labels.align(values, f"Column {name!r}"))), ""]
         extra["", str(name)] = [texts[int(i)] for i in whole["place"]]
     results = _results(whole, analysis.panel, level, digits)
-    return Forest(whole, {key: _as_given(whole[key]) for key in data}, extra, results, notes)
+    return Forest(whole, {k: _as_given(whole[k], commas=True) for k in data}, extra, results, notes)
 
 # %% ../../nbs/fusion/07_forest.ipynb #1f891c59
 FONT, LEGIBLE, SMALLEST = 8.0, 6.0, 4.0  # points
 GAP, ROW, LINE, AXIS = 1.1, 1.6, 1.25, 11  # in ems: between columns, a row, a line, the least axis
 PAGE = 7.2 * 72  # points across two columns of a journal
 WIDE = ["heading", "note"]  # the rows whose text may run under the columns
-MOST_NAMED, CROWD = 120, 30  # more studies than the first share the height of the second
+MOST_NAMED, CROWD = 1000, 30  # more studies than a PDF's tallest page holds share the height of 30
 
 
 def _slot(ax: Axes) -> Bbox:
@@ -386,7 +404,7 @@ def plot_forest(forest: Forest, panel: Panel, level: float, favors: Any, ax: Axe
     span = _span(forest.rows, panel, level, bool(sides) or panel.scale == "log")
     side, null = 0.75 * ROW * size * max(heights.min(), 0.3), float(from_axis(0.0, panel.scale))
     _draw_marks(ax, forest.rows.assign(y=y), panel.scale, span, side)
-    frame(ax, span, panel.scale, panel.quantity)
+    frame(ax, span, panel.scale, panel.quantity or "effect")
     if _has_null(panel):  # the line breaks for text that may cross it
         x = np.where(np.array([*map(measure, names, bold)]) > left, np.nan, null).repeat(2)
         ax.plot(x, np.r_[0, ends[:-1].repeat(2), bottom], color=GRAY, lw=0.7, zorder=0)

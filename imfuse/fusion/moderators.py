@@ -21,8 +21,8 @@ from .heterogeneity import Varying, read_method
 from .inputs.columns import LINE, Roster, Shape
 from .inputs.labels import absences
 from .methods.effects import Effects
-from .methods.fits import compares_within, robust_test, sandwich
-from .methods.random_mean import ONE, Part, RandomMean, Validified, plausibility
+from .methods.fits import compares_within, sandwich
+from .methods.random_mean import ONE, Part, RandomMean, Validified
 from .numerics.curves import Curve, Hull, from_axis, intervals
 from .studies import Studies, as_studies, roster_of
 from ..support import formulas
@@ -32,7 +32,7 @@ from ..support.expressions import names_in
 from ..support.formulas import Design, Formula
 from ..support.guarantees import Guarantee
 from ..support.linalg import check_rank
-from ..support.numbers import format_numbers, format_p
+from ..support.numbers import format_numbers, format_p, readable
 from ..support.parallel import blocks
 from ..support.results import Result, Sheet
 from ..support.tables import TableLike, as_table, complete_rows, tidy_column
@@ -126,17 +126,19 @@ class MetaRegression(Varying, Result):
 
     def test(self, term: str | None = None) -> float:
         """The p-value for "this `term` of the formula has no effect"; by default, for all terms."""
-        fit, places = self._fit, self._design.spec.term_indices.items()
-        terms = {str(name).replace(" ", ""): i for name, i in places if str(name) != "1"}
-        wanted = list(terms) if term is None else [str(term).replace(" ", "")]
-        if not wanted or wanted[0] not in terms:
-            raise ValueError(f"There is no term {term!r} to test among [{listing(terms, 20)}].")
-        contrasts = np.eye(len(self._rows.names))[[i for name in wanted for i in terms[name]]]
-        if len(contrasts) == 1:
-            return float(self.contour(contrasts[0])(0.0))
-        null = self._method.nulls(fit.layout, contrasts[None])[0]
-        p = float(plausibility(fit.joint(contrasts), null))
-        return max(p, robust_test(fit, contrasts)) if compares_within(fit, contrasts) else p
+        X, terms = self._rows.X, dict[str, Array]()
+        for name, i in self._design.spec.term_indices.items():
+            # With no intercept, a category's columns are its means, and no effect makes them equal.
+            own, means = np.eye(X.shape[1])[i], np.allclose(X[:, i].sum(axis=1), 1)
+            terms[str(name)] = np.diff(own, axis=0) if means else own
+        key = {t: sorted(readable(str(t).replace(" ", "")).split(" × ")) for t in [*terms, term]}
+        found = [row for t in terms if term is None or key[t] == key[term] for row in terms[t]]
+        if not found:
+            known = listing([t for t in terms if t != "1"], 20)
+            raise ValueError(f"There is no term {term!r} to test among [{known}].")
+        if len(found) == 1:
+            return float(self.contour(found[0])(0.0))
+        return self._method.test(self._fit, np.array(found))
 
     def predict(self, rows: TableLike, level: float = 0.95) -> pd.DataFrame:
         """The effect at the moderators in `rows`, in the studies' own units, such as a ratio.
@@ -158,8 +160,11 @@ class MetaRegression(Varying, Result):
         check_choice(moderator, "moderator", [n for n in names_in(self._design.terms) if n in data])
         column = tidy_column(data[moderator])
         at = pd.Index(column).drop_duplicates().sort_values()
-        if column.dtype == float:  # enough for a smooth band, and all of them valid for the formula
-            at = at[np.unique(at.searchsorted(np.linspace(at[0], at[-1], 21)))]
+        if any(c.startswith("C(") and readable(c) == moderator for c in self._design.codes):
+            at = pd.Index(data[moderator].drop_duplicates().sort_values(), dtype=object)
+        elif column.dtype == float:  # enough for a smooth band, and all valid for the formula
+            even = np.r_[np.linspace(at[0], at[-1], 13), np.quantile(at, np.linspace(0, 1, 9))]
+            at = at[np.unique(at.searchsorted(even))]
         X = np.array([self._design.matrix(data.assign(**{moderator: x})).mean(axis=0) for x in at])
         line = pd.DataFrame(self._in_units(self._limits(X, level)), at)
         y, weights = self._in_units(self._effects.y[0, used]), self.weights.to_numpy()[used]
@@ -168,6 +173,9 @@ class MetaRegression(Varying, Result):
 
     def _title(self) -> str:
         return f"Meta-regression of {self.k:,} studies, with 95% limits"
+
+    def _table(self) -> pd.DataFrame:  # the floor of a simulated p-value is no number to cite
+        return self.summary().assign(p=lambda table: table["p"].map(format_p).str.lstrip("= "))
 
     def __paper__(self, level: float, digits: int | None) -> Sheet:
         body, _, notes = super().__paper__(level, digits)
@@ -178,13 +186,16 @@ class MetaRegression(Varying, Result):
         link = self._effects.link.name if self.studies.scale == "linear" else "log"
         scale = [f"Coefficients are on the {link} scale."] if link else []
         spread = format_numbers("τ = {}", self.tau) + f", I² = {self.I2:.0%}, Q = {self.Q:,.1f}"
-        left_out = absences(self.studies.names[~self._rows.kept])
+        spread += f" on {self.k - len(self._rows.names):,} df"
+        lacking = self.studies.names[self._effects.panel.present[0] & ~self._rows.kept]
+        left_out = absences(self.studies.left_out) + absences(lacking, "for a missing moderator")
         return [*scale, f"Left unexplained: {spread}.", f"Guarantee: {self.guarantee}.", *left_out]
 
 # %% ../../nbs/fusion/06_moderators.ipynb #4e7446ea
 def read_moderators(formula: Formula, data: pd.DataFrame, roster: Roster, omit: bool) -> ModelInput:
     """The moderators of the studies that count. `omit` leaves out those with a missing one."""
     place, names = roster.labels.locate(data, "data"), roster.labels.names
+    roster.labels.refuse_renumbered(data, place)
     kept = roster.panel.present[0] & complete_rows(data, formula.right_names if omit else [])[place]
     if not kept.any():
         raise ValueError(f"No study is usable. {absences(names)[0]}")
@@ -253,8 +264,8 @@ def meta_regression(
     studies, data = as_studies(studies), as_table(data)
     roster_of(studies).shape.require_single("meta_regression")
     check_choice(nan_policy, "nan_policy", ["raise", "omit"])
-    if not str(formula).lstrip().startswith("~"):
-        raise ValueError(f"The formula needs no outcome: write '~ x + z', not {formula!r}.")
+    if not (text := str(formula).replace(" ", "").strip()).startswith("~") or "(1|" in text:
+        raise ValueError(f"Write '~ x + z', not {formula!r}: no outcome, and cluster= for (1 | g).")
     parsed = formulas.read_formula(f"effect {formula.strip()}", data, formulas.caller_scope())
     rows = read_moderators(parsed, data, roster_of(studies), nan_policy == "omit")
     if isinstance(cluster, str):

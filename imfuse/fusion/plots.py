@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -205,11 +205,7 @@ def plot_funnel(effects: Effects, mean: float, ax: Axes | None) -> Axes:
     """Draw the studies around their `mean`, with the zones where a result is not significant."""
     panel, link, ax = effects.panel, effects.link, axes(ax)
     y, se = effects.y[0, panel.present[0]], np.sqrt(effects.v[0, panel.present[0]])
-    depth = np.linspace(0, 1.06 * se.max(), 50)
-
-    def shown(effect: Any) -> Array:
-        return from_axis(link.back(effect), panel.scale)
-
+    depth, shown = np.linspace(0, 1.06 * se.max(), 2), partial(from_axis, scale=panel.scale)
     zones = [(1.96, "#C8C8C8", "0.05 < p < 0.1"), (1.645, "#EBEBEB", "p > 0.1")]
     for z, color, label in zones if link.has_null else []:
         ax.fill_betweenx(depth, shown(-z * depth), shown(z * depth), color=color, lw=0, label=label)
@@ -221,7 +217,8 @@ def plot_funnel(effects: Effects, mean: float, ax: Axes | None) -> Axes:
         ax.axvline(float(shown(mean)), color=BLUE, lw=1.2, label="mean effect")
     legend(ax)
     ax.set(ylim=(depth[-1], 0), ylabel="standard error")
-    frame(ax, tuple(link.back(ends)), panel.scale, panel.quantity)
+    linked = link.name and f"{link.name} of the {panel.quantity}"  # only there is it symmetric
+    frame(ax, tuple(ends), panel.scale, linked or panel.quantity or "effect")
     return ax
 
 
@@ -241,7 +238,8 @@ def plot_bubbles(
         x, at = line.index.get_indexer(studies.index), np.arange(len(line))
         ax.plot(at + 0.2, estimate, "s", color=BLUE, label="mean effect")
         ax.vlines(at + 0.2, lower, upper, BLUE, label=limits)
-        ax.set_xticks(at, [term(name, 30 / len(at) + 3) for name in line.index])
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len(at) > 6 else {}
+        ax.set_xticks(at, [term(x, 20 if slant else 30 / len(at) + 3) for x in line.index], **slant)
         ax.set_xlim(-0.5, len(at) - 0.5)
     area = 6 + 1500 * studies["weight"].clip(0, 0.3)
     ax.scatter(x, studies["estimate"], area, color=GRAY, ec=BLACK, lw=0.6, alpha=0.7)

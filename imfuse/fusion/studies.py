@@ -20,7 +20,7 @@ from .families import distributions
 from .families.base import StudyCurve, StudyFamily, as_panel, join
 from .families.two_by_two import OddsRatio, RateRatio, RiskDifference, RiskRatio
 from .inputs.columns import LINE, Columns, Roster, Shape, describe
-from .inputs.labels import Labels, absences, no_position, positions, read_labels
+from .inputs.labels import Labels, absences, positions, read_labels
 from .inputs.parameters import Limits, Names, PerStudy, read_bias, read_domain
 from .numerics.curves import STOP
 from .plots import plot_studies
@@ -42,7 +42,7 @@ class Studies(Result):
     The constructors take lists, arrays or Series, which are matched by label. Inputs of shape
     (B, k) make a batch of B sets. `names` labels the studies, in place of the columns' index. With
     `nan_policy="omit"`, a study that has a missing value is left out, and not refused. A row that
-    is the total of others is refused wherever there are counts or sizes.
+    totals or pools the others is refused, if its numbers or its name give it away.
 
     Attributes
     ----------
@@ -67,10 +67,9 @@ class Studies(Result):
     def __init__(self, contours: Any, *, names: Names = None) -> None:
         panel, labels, shape = contours if isinstance(contours, Roster) else _gather(contours)
         if names is not None:
-            names = (
-                labels.align(names, "names").to_numpy() if isinstance(names, pd.Series) else names
-            )
-            labels = read_labels(names, labels.rows, len(labels.rows))
+            if isinstance(names, pd.Series):
+                names = labels.align(names, "names").to_numpy()
+            labels = read_labels(names, labels.rows, len(labels.rows), labels.mark)
         self._roster = Roster(panel, labels, shape)
         self._panel, self._labels, self._shape, self.names = panel, labels, shape, labels.names
         self.scale, self.guarantee = panel.scale, panel.guarantee
@@ -311,9 +310,8 @@ class Studies(Result):
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, int | np.integer) and not isinstance(key, bool):
-            if not -len(self) <= key < len(self):
-                raise IndexError(no_position(key, len(self)))
+        whole = isinstance(key, int | np.integer) and not isinstance(key, bool)
+        if whole and -len(self) <= key < len(self):
             one = self._panel.select(np.array([key % len(self)]))
             curve = StudyCurve(one) if isinstance(one, StudyFamily) else one.curves()[0]
             return Contour(Source(curve, one.guarantee, self._shape), name=self.names[key])
@@ -376,7 +374,7 @@ roster_of: Callable[[Studies], Roster] = attrgetter("_roster")  # for the packag
 def _as_roster(item: Any, label: Hashable) -> tuple[Roster, bool]:
     """One entry of a list of contours, and whether its names say which studies it holds."""
     if isinstance(item, Studies):
-        panel, (names, rows), shape = roster_of(item)
+        panel, (names, rows, _), shape = roster_of(item)
         if label is None or len(item) > 1:
             numbered = is_integer_dtype(names) and rows.name is None and names.equals(rows)
             return roster_of(item), not numbered

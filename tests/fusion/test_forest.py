@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import assert_legible, texts_of
+from scipy import stats
 
 import imfuse as imf
 
@@ -37,13 +38,21 @@ def costs(k):
     }
 
 
-@pytest.mark.parametrize("k", [2, 13, pytest.param(60, marks=pytest.mark.slow), 500])
+@pytest.mark.parametrize("k", [2, 13, pytest.param(130, marks=pytest.mark.slow)])
 def test_no_text_overlaps_or_is_cut_off(k):
     pooled, options = costs(k)
     arms = ["Early surgery, and aftercare at home", "Usual care, with a visit from a nurse"]
     ax = pooled.plot_forest(arms=arms, favors=arms, **options)
     assert_legible(ax.figure, least=8)
-    assert sum("Müller" in text for text in texts_of(ax.figure)) == (k if k <= 120 else 0)
+    assert sum("Müller" in text for text in texts_of(ax.figure)) == k
+
+
+def test_studies_that_the_axes_cannot_name_are_still_drawn():
+    _, ax = plt.subplots(figsize=(7, 6))
+    imf.pool(S.from_estimates(np.sin(np.arange(200)), 1)).plot_forest(ax)
+    assert_legible(ax.figure, least=6)
+    assert len(ax.collections[0].get_segments()) == 200
+    assert "too many to name" in texts_of(ax.figure)[-1]
 
 
 @pytest.mark.parametrize(
@@ -128,7 +137,47 @@ def test_extra_columns_are_matched_by_label():
 def test_every_row_has_the_same_decimals():
     trials = imf.datasets.catheters()
     pooled = imf.pool(S.from_tables(trials.events1, trials.n1, trials.events2, trials.n2))
-    assert column(pooled, "95% CI").str.fullmatch(r"\d+\.\d\d to \d+\.\d\d|left out").all()
+    limits = column(pooled, "95% CI")
+    assert limits.str.fullmatch(r"(\d+\.\d\d|0\.00+[1-9]) to \d+\.\d\d|left out").all()
+
+
+def test_only_zero_is_printed_as_zero():
+    ratios = S.from_intervals([0.003, 1.0], [0.0004, 0.9], [0.02, 1.1], scale="log")
+    row = imf.table(imf.pool(ratios)).frame.iloc[0]
+    assert [row["Estimate"], row["95% CI"]] == ["0.003", "0.0004 to 0.02"]
+    row = imf.table(imf.pool(S.from_tables([0, 9], 20, [5, 8], 20))).frame.iloc[0]
+    assert row["Odds ratio"] == "0.00" and row["95% CI"].startswith("0.00 to")
+
+
+def test_numbers_as_subgroups_and_years_as_columns():
+    d = pd.DataFrame({"dose": [20, 5, 20], "year": [1999, np.nan, 2004]})
+    pooled = imf.pool(S.from_estimates([0.1, 0.5, 0.3], 0.3))
+    shown = texts_of(pooled.plot_forest(by=d.dose, columns=d[["year"]]).figure)
+    assert [text for text in shown if "dose" in text] == ["dose: 5", "dose: 20"]
+    assert {"1999", "2004"} <= {*shown}
+
+
+def subgroup_test(y, se, by, **options):
+    average = imf.random_effects(S.from_estimates(y, se), draws=2000, **options)
+    return texts_of(average.plot_forest(by=by).figure)[-1]
+
+
+def test_a_lone_study_differs_from_the_rest_only_beyond_their_spread():
+    """With equal, small errors the right test is Student's, whose p-value here is 0.12."""
+    y = [-0.9, -0.5, -0.2, 0.0, 0.1, 0.4, 0.5, 0.7, 1.0]
+    text = subgroup_test(y, 0.01, [*"aaaaaaaab"])
+    assert "Subgroup differences, by meta-regression" in text
+    assert float(text[-6:-1]) == pytest.approx(stats.ttest_ind(y[:8], y[8:]).pvalue, abs=0.02)
+    assert "Subgroup" not in subgroup_test(y[:3], 0.01, [*"abc"])
+
+
+def test_subgroups_within_clusters_are_compared_within_them():
+    """Papers differ far more than their two outcomes do, so only a paired test finds the gap."""
+    first = np.array([-0.9, -0.5, 0.0, 0.2, 0.6, 1.1])
+    second = first + [0.2, 0.35, 0.1, 0.3, -0.05, 0.25]
+    text = subgroup_test([*first, *second], 0.01, [*"aaaaaabbbbbb"], cluster=[*range(6)] * 2)
+    assert stats.ttest_rel(first, second).pvalue <= float(text[-6:-1]) < 0.05
+    assert stats.ttest_ind(first, second).pvalue > 0.5
 
 
 def test_a_meta_regression_shows_each_term_with_its_test():

@@ -211,3 +211,59 @@ def test_the_conflict_among_clusters_is_cochrans():
 def test_compare_reports_the_spread_of_random_effects():
     row, fit = imf.fuse(EIGHT[:2]).compare().loc["random effects"], imf.random_effects(EIGHT[:2])
     assert row.I2 == approx(1 - 1 / fit.Q, rel=1e-3) and row.tau2 == approx(fit.tau**2)
+
+
+SHEET = DATA.reset_index(names="trial").assign(id=range(1, 9))
+
+
+@pytest.mark.parametrize("names", [None, SHEET.trial, SHEET.id], ids=["none", "text", "numbers"])
+def test_moderators_whose_rows_were_numbered_afresh_are_refused(names):
+    studies, moved = S.from_estimates(SHEET.y, SHEET.se, names=names), SHEET.sort_values("dose")
+    for some in studies, studies[SHEET.dose > 1]:
+        with pytest.raises(ValueError, match="not in the studies' order"):
+            regress("~ dose", moved.reset_index(drop=True), some)
+    assert_frame_equal(regress("~ dose", moved, studies).summary(), regress("~ dose").summary())
+
+
+def test_a_second_sheet_is_checked_by_its_names_under_any_heading():
+    studies = S.from_estimates(SHEET.y, SHEET.se, names=SHEET.trial)
+    sheet = pd.DataFrame({"Study": [*"HGFEDCBA"], "dose": DATA.dose.to_numpy()[::-1]})
+    with pytest.raises(ValueError, match=r"'Study'.*index of data"):
+        regress("~ dose", sheet, studies)
+    assert regress("~ dose", sheet.set_index("Study"), studies).tau == regress("~ dose").tau
+    rivals = SHEET.assign(rival=sheet.Study)
+    assert all(regress("~ dose", d, studies).k == 8 for d in (rivals, rivals.set_index("trial")))
+
+
+def test_a_category_has_the_same_test_without_an_intercept():
+    p = regress("~ arm").test()
+    assert p > 0.5 and regress("~ 0 + arm").test("arm") == approx(p, abs=0.03)
+
+
+def test_terms_are_found_however_they_are_written():
+    fit = regress("~ Q('my arm') * dose", DATA.rename(columns={"arm": "my arm"}))
+    p = fit.summary()["p"]
+    for term in "my arm", "`my arm`", 'Q("my arm")':
+        assert fit.test(term) == approx(p.iloc[1])
+    assert fit.test("dose:`my arm`") == approx(p.iloc[3])
+
+
+def test_numbers_that_name_categories_are_plotted_as_such():
+    ax = regress("~ C(grade)", DATA.assign(grade=[1, 2, 10, 1, 2, 10, 1, 2])).plot("grade")
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["1", "2", "10"]
+    assert ax.collections[-1].get_offsets()[:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
+
+
+def test_a_funnel_of_proportions_is_drawn_on_the_scale_of_its_errors():
+    ax = average(S.from_binomial([10, 50, 90], 100)).plot_funnel()
+    assert ax.lines[0].get_xdata() == approx(np.log([1 / 9, 1, 9]), abs=0.05)
+    assert ax.get_xlabel() == "logit of the probability"
+
+
+def test_the_floor_of_a_simulation_is_not_shown_as_a_p_value():
+    fit = imf.meta_regression("~ dose", S.from_estimates(DATA.dose, 0.1), data=DATA, draws=1999)
+    assert (
+        fit.summary().p["dose"] == approx(1 / 2000)
+        and "< 0.001" in repr(fit)
+        and "on 6 df" in repr(fit)
+    )

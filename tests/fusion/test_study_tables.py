@@ -72,6 +72,56 @@ def test_totals_beside_blank_and_incomplete_rows(build):
             build(pd.concat(layout), nan_policy="omit")
 
 
+@every_builder
+def test_a_stale_total_is_refused(build):
+    whole, older = (total(d, 7).assign(mean1=5.0, mean2=5.4, r=0.1) for d in (TRIALS, TRIALS[1:]))
+    corrected = TRIALS.assign(events1=TRIALS.events1 + 1, n1=TRIALS.n1 + 2)
+    for layout in [corrected, whole], [TRIALS[1:], whole], [TRIALS, older]:
+        with pytest.raises(ValueError, match="7 is a total"):
+            build(pd.concat(layout))
+
+
+SMOKE = imf.datasets.smoke()[["odds_ratio", "lower", "upper"]]
+
+
+def with_row(label, *row):
+    d = pd.concat([SMOKE, pd.DataFrame([row], [label], SMOKE.columns)])
+    return S.from_intervals(d.odds_ratio, d.lower, d.upper, scale="log")
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        *["Overall", "TOTAL", " Subtotal ", "Grand total", "Total (95% CI)", "Pooled estimate"],
+        *["RE Model", "RE Model for Subgroup (Q = 3.1)", "Random-effects model", "Fixed effect"],
+        *["D+L Overall (I-squared = 24.2%, p = 0.095)", "M-H Subtotal", "Subtotal: cohorts"],
+    ],
+)
+def test_a_pooled_row_is_known_by_its_name(label):
+    with pytest.raises(ValueError, match="is a total: its name"):
+        with_row(label, 2.0, 1.0, 4.0)
+    with pytest.raises(ValueError, match="is a total: its name"):
+        S.from_binomial([3, 9, 5], [40, 70, 60], names=["Oslo", label, "Lima"])
+
+
+@pytest.mark.parametrize("label", ["Gesamt", np.nan, 37])
+@pytest.mark.parametrize("row", [(1.20, 1.12, 1.30), (1.24, 1.13, 1.37)], ids=["EE", "REML"])
+def test_a_pooled_row_is_known_by_its_numbers(label, row):
+    """The rows are metafor's results for these studies."""
+    with pytest.raises(ValueError, match="is a total: its estimate"):
+        with_row(label, *row)
+    assert len(with_row("Mega 2015", *row)) == len(with_row(label, 1.1, 1.02, 1.19)) == 38
+
+
+def test_real_estimates_are_not_pooled_rows():
+    for label in "ALL", "TOTAL, 2015", "Total Therapy XV", "Commons 1999", "RE-LY", "Overall 2001":
+        assert len(with_row(label, 2.0, 1.0, 4.0)) == 38
+    assert len(S.from_estimates([0.2, 0.3], 0.1, names=["Pooled", "New trial"])) == 2
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        S.from_estimates(rng.normal(0, 2.5, 7), 1)
+
+
 def test_totals_in_samples_and_batches():
     with pytest.raises(ValueError, match="'all' is a total"):
         S.from_samples({"a": [1, 2, 4], "b": [3, 7], "all": [1, 2, 4, 3, 7]})
@@ -85,7 +135,7 @@ def test_real_trials_are_not_totals():
     n = [40, 60, 100]
     accepted = [
         S.from_tables([3, 5, 9], n, [6, 9, 12], n, names=names),
-        S.from_tables([3, 5, 8], n, [6, 9, 12], n, names=["a", "b", "Total"]),
+        S.from_tables([3, 5, 8], n, [6, 9, 12], n, names=["a", "b", "TOTAL (2015)"]),
         S.from_binomial([3, 5, 9], n, names=names),
         S.from_poisson([3, 5, 8], [40, 60, 110], names=names),
         S.from_means([5, 6, 5.2], 1, n, [4, 5, 4.9], 1, n, names=names),

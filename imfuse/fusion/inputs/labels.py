@@ -19,7 +19,7 @@ from ...support.tables import from_other_frame
 from ...support.types import Indices, Mask
 
 # %% auto #0
-__all__ = ['as_pandas', 'tidy', 'Labels', 'read_labels', 'refuse_repeats', 'absences', 'positions', 'no_position']
+__all__ = ['as_pandas', 'tidy', 'Labels', 'read_labels', 'refuse_repeats', 'absences', 'positions']
 
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #91ba8e01
 def as_pandas(values: Any, name: str) -> Any:
@@ -45,14 +45,15 @@ def tidy(label: Any) -> Any:
 
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #5bb40ffe
 class Labels(NamedTuple):
-    """The studies' `names`, and their `rows` in the frame that they came from."""
+    """The studies' `names`, their `rows` in the frame that they came from, and a column of it."""
 
     names: pd.Index
     rows: pd.Index
+    mark: pd.Series | None = None
 
     def take(self, keep: Indices) -> Labels:
         """The labels of the studies at positions `keep`."""
-        return Labels(self.names[keep], self.rows[keep])
+        return Labels(*(None if part is None else part.take(keep) for part in self))
 
     def align(self, values: Any, name: str) -> Any:
         """`values` with one entry, or one row, for each study, in their order."""
@@ -63,8 +64,8 @@ class Labels(NamedTuple):
             return values.iloc[self.locate(values, name)]
         if np.shape(values)[-1:] != (len(self.names),):
             raise ValueError(
-                f"{name} must have one entry for each of the {len(self.names):,} studies, but has "
-                f"shape {np.shape(values)}."
+                f"{name} must have one entry for each of the {len(self.names):,} studies, as a "
+                f"column does, but has shape {np.shape(values)}. A column's name will not do."
             )
         return values
 
@@ -88,6 +89,19 @@ class Labels(NamedTuple):
             "column of that frame, a dict keyed by name, or a plain array in the studies' order."
         )
 
+    def refuse_renumbered(self, data: pd.DataFrame, place: Indices) -> None:
+        """Raise if `data` has numbered rows, and the studies' mark in others than `place`."""
+        mark = pd.Series(self.mark if data.index.dtype.kind == "i" else None)
+        own, alike = [*map(str, mark)], (data.columns == mark.name) | (mark.dtype.kind == "O")
+        texts = {key: np.array([*map(str, c)]) for key, c in data.loc[:, alike].items()}
+        holding = [key for key, text in texts.items() if {*own} <= {*text}]
+        if own and holding and not any((texts[key][place] == own).all() for key in holding):
+            raise ValueError(
+                f"The column {holding[0]!r} of data is not in the studies' order, so its rows were "
+                "numbered afresh, as by merge or reset_index. Build the studies from this frame, "
+                "or give them names= and make those the index of data."
+            )
+
 
 def _find(wanted: pd.Index, given: pd.Index) -> Indices | None:
     """The position in `given` of each label in `wanted`, if each is there once."""
@@ -97,20 +111,20 @@ def _find(wanted: pd.Index, given: pd.Index) -> Indices | None:
     return found if alike and ((found := given.get_indexer(wanted)) >= 0).all() else None
 
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #c8b39783
-def read_labels(names: Names, rows: pd.Index | None, count: int) -> Labels:
-    """The labels of `count` studies, from any `names` and the index of their columns."""
+def read_labels(names: Names, rows: pd.Index | None, count: int, mark: Any = None) -> Labels:
+    """The labels of `count` studies, from any `names`, their columns' index, and one column."""
     if names is None:
         numbers = (pd.RangeIndex.from_range(range(count), name) for name in ("study", None))
-        return Labels(*numbers) if rows is None else Labels(rows, rows)
+        return Labels(*numbers) if rows is None else Labels(rows, rows, mark)
     names = as_pandas(list(names) if isinstance(names, Mapping) else names, "names")
     if isinstance(names, pd.Series):
         rows = names.index if rows is None else rows
-        names = names.iloc[match_labels(rows, names.index, "the other columns", "names")]
+        names = mark = names.iloc[match_labels(rows, names.index, "the other columns", "names")]
     listed = [names] if isinstance(names, str) else names
     index = pd.Index(listed, name="study", tupleize_cols=False)
     if len(index) != count:
         raise ValueError(f"names has length {len(index):,}, but there are {count:,} studies.")
-    return Labels(index, index if rows is None else rows)
+    return Labels(index, index if rows is None else rows, mark)
 
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #91e26c6d
 def refuse_repeats(names: pd.Index, counted: Mask) -> None:
@@ -125,15 +139,15 @@ def refuse_repeats(names: pd.Index, counted: Mask) -> None:
     if len(repeated):
         raise ValueError(
             f"More than one row is labeled {listing(repeated)}, and rows from one study are not "
-            "independent. Say which belong together with imf.random_effects(studies, cluster=...), "
-            'or use imf.fuse(studies, dependence="arbitrary"). If they are separate studies, give '
-            "each its own label with names=."
+            "independent. Say which belong together with cluster= in imf.random_effects or "
+            'imf.meta_regression, or use imf.fuse(studies, dependence="arbitrary"). If they are '
+            "separate studies, give each its own label with names=."
         )
 
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #a9abb077
-def absences(names: pd.Index) -> list[str]:
+def absences(names: pd.Index, reason: str = "") -> list[str]:
     """A note on the studies that were left out, if there are any."""
-    reason = "as missing or uninformative (such as no events in either arm)"
+    reason = reason or "as missing or uninformative (such as no events in either arm)"
     return [f"Left out, {reason}: {listing(names)}."] if len(names) else []
 
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #ed4d63cc
@@ -156,7 +170,10 @@ def positions(key: Any, labels: Labels) -> Indices:
             raise ValueError("A mask must be true or false, not 0 or 1. Write column == 1.")
         elif kind == "integer" and not isinstance(key, pd.Index | pd.Series):
             if len(beyond := wanted[(wanted < -len(names)) | (wanted >= len(names))]):
-                raise ValueError(no_position(listing(beyond), len(names)))
+                raise IndexError(
+                    f"There is no study at position {listing(beyond)} among {len(names):,}. To "
+                    "select by a numeric label, write studies[studies.names.isin([...])]."
+                )
             found = every[wanted]
         elif len(unknown := wanted[~wanted.isin(names)]):
             raise KeyError(f"No study is named {listing(unknown)}. The names are {listing(names)}.")
@@ -165,11 +182,3 @@ def positions(key: Any, labels: Labels) -> Indices:
     if not len(found):
         raise ValueError("There must be at least one study, but the selection is empty.")
     return np.asarray(found)
-
-
-def no_position(position: object, count: int) -> str:
-    """What to say of an integer subscript that is out of range."""
-    return (
-        f"There is no study at position {position} among {count:,}. An integer is a position; to "
-        "select by a numeric label, write studies[studies.names.isin([...])]."
-    )
