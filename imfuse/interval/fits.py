@@ -165,7 +165,7 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
         typical = spec.typical.values() if isinstance(spec.typical, Mapping) else [spec.typical]
         facts = {
             "Support": _in_full(spec.support, " to ") if np.isfinite(spec.support).any() else "",
-            "Open brackets at": _in_full(typical, ", ") if spec.share < 1 else "",
+            "Open brackets average": _in_full(typical, ", ") if spec.share < 1 else "",
             "Instruments": ", ".join(map(readable, given.get("instruments", []))),
             "Absorbed": ", ".join(levels),
         }

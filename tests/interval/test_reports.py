@@ -36,7 +36,7 @@ def test_the_foot_describes_the_rows_that_n_counts(share, n, coarse, lost, weigh
     facts = foot(fit.assume(share=share, typical=8.5))
     assert list(facts[["N", "Coarse answers", "Weighted"]]) == [n, coarse, weighted]
     assert facts.get("Missing, left out") == lost
-    assert facts.get("Open brackets at") == ("8.5" if share < 1 else None)
+    assert facts.get("Open brackets average") == ("8.5" if share < 1 else None)
 
 
 def test_the_foot_counts_people_and_not_rows():

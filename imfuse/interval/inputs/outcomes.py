@@ -32,6 +32,7 @@ __all__ = ['Support', 'Typical', 'holds_intervals', 'read_ends', 'check_order', 
 # %% ../../../nbs/interval/inputs/02_outcomes.ipynb #304a325c
 Support: TypeAlias = tuple[float | None, float | None]
 Typical: TypeAlias = float | Mapping[float, float] | None
+_KINDS = pd.CategoricalDtype(["exact", "bracketed", "open", "missing"])
 
 
 def holds_intervals(column: object) -> bool:
@@ -84,7 +85,7 @@ class Outcome:
         least, most = np.clip(support, *family.support) if self.transform is None else support
         codes = (self.lo < self.hi) * 1 + (np.isinf(self.lo) | np.isinf(self.hi))
         codes[(self.lo <= least) & (self.hi >= most) | self.unanswered] = 3
-        return pd.Categorical.from_codes(codes, ["exact", "bracketed", "open", "missing"])
+        return pd.Categorical.from_codes(codes, dtype=_KINDS, validate=False)
 
     def ends(self, family: Family, support: Range) -> tuple[Array, Array]:
         """Finite ends on the model's scale, within both `support` and the family's range."""
@@ -192,8 +193,8 @@ class Expression:
         except Exception as error:
             reason = str(error).replace("'Span' object", "an uncertain value").rstrip(".")
             raise ValueError(
-                f"{self.code} cannot be evaluated: {reason}. Write an unusual name as Q('a.b'). "
-                f"Use the operations listed in help(IntervalGLM.from_formula), or {_BY_HAND}"
+                f"{self.code} cannot be evaluated: {reason}. Use the operations listed in "
+                f"help(IntervalGLM.from_formula), or {_BY_HAND}"
             ) from error
 
 
