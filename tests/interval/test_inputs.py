@@ -286,7 +286,6 @@ def test_an_interrupt_leaves_the_fit_usable(fit, monkeypatch):
         (lambda d: model(d, "y ~ x"), "'y'"),
         (lambda d: model(d, "~ x"), "must look like"),
         (lambda d: model(d, "interval(lo, hi) ~ 0"), "0 coefficients"),
-        (lambda d: model(d, "interval(lo, hi) / t ~ x"), r"I\(a / b\)"),
         (lambda d: model(d, "center(interval(lo, hi)) ~ x"), "other rows"),
         (lambda d: model(d, "I(lo - lo.mean()) ~ x", family="gaussian"), "mean.*yourself"),
         (lambda d: model(d, "x ~ interval(lo, hi)"), "'r3'"),

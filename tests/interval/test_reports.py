@@ -175,3 +175,10 @@ def test_the_advice_for_a_text_outcome_can_be_followed(name):
         fitted(f"`{name}` ~ 1", data)
     left = str(caught.value).partition("write ")[2].partition(", with")[0]
     assert fitted(f"{left} ~ 1", data).bounds.lower.item() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    "left, ends", [("interval(lo, hi) - 1", [11, 15]), ("interval(lo, hi) >= 3", [3, 4])]
+)
+def test_a_left_side_is_arithmetic_without_i(left, ends):
+    np.testing.assert_allclose(fitted(f"{left} ~ 1", POLL[:6]).bounds.iloc[0], np.divide(ends, 6))
