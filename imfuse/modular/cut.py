@@ -221,13 +221,11 @@ def log_feedback(model: Model, upstream: Draws, rng: Generator, options: Options
 # %% ../../nbs/modular/02_cut.ipynb #1a5add0e
 def require_proper(models: Sequence[Model], purpose: str) -> None:
     """Refuse to compute evidence under a flat prior."""
-    for model in models:
-        for name, parameter in model.parameters.items():
-            if not parameter.law.proper:
-                raise ValueError(
-                    f"{purpose} needs the evidence, which does not exist under the flat prior on "
-                    f"{name!r}. Give it a proper prior."
-                )
+    if flat := [n for model in models for n, p in model.parameters.items() if not p.law.proper]:
+        raise ValueError(
+            f"{purpose} needs the evidence, which does not exist under the flat prior on "
+            f"{flat[0]!r}. Give it a proper prior."
+        )
 
 # %% ../../nbs/modular/02_cut.ipynb #899e98f9
 def feedback(first: First, second: Module, **options: Unpack[Sampling]) -> Array:

@@ -294,6 +294,6 @@ def specs_of(modules: Iterable[object], purpose: str) -> list[Spec]:
             case Module(spec):
                 specs.append(spec)
             case _:
-                found = f"{type(module).__name__}. Options such as rng= go by keyword"
-                raise ValueError(f"{purpose} needs a Module here, but got {found}.")
+                found = f"{type(module).__name__}. Draws can start a cut, and options"
+                raise ValueError(f"{purpose} needs a Module here, but got {found} go by keyword.")
     return specs

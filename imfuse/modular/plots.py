@@ -13,31 +13,20 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 
+from ..support import plotting
 from ..support.checks import check_level
 from ..support.numbers import format_numbers, typeset
-from imfuse.support.plotting import (
-    BLUE,
-    COLORS,
-    GRAY,
-    GREEN,
-    ORANGE,
-    PURPLE,
-    RED,
-    axes,
-    legend,
-    literal,
-    name_rows,
-    panels,
-    term,
-)
+from ..support.plotting import BLUE, GRAY, RED, axes, legend, literal, name_rows, panels, term
 from ..support.types import Array, Axes
 from ..support.widgets import Choice, explore, state
 
-METHODS = {"cut": BLUE, "plug-in": RED, "joint": GREEN, "semi-modular": ORANGE, "two-step": PURPLE}
+KINDS = "cut", "plug-in", "joint", "semi-modular", "two-step"
+METHODS = dict(zip(KINDS, plotting.COLORS, strict=False))
+NAMED = 100  # rows of intervals; more than this cannot each have a name, and are sorted
 
 # %% auto #0
-__all__ = ['METHODS', 'extent', 'draw_density', 'draw_intervals', 'plot_table', 'plot_overlay', 'mark_interval', 'explore_table',
-           'plot_path', 'explore_path']
+__all__ = ['KINDS', 'METHODS', 'NAMED', 'extent', 'draw_density', 'draw_intervals', 'plot_table', 'ranked', 'plot_check',
+           'plot_overlay', 'mark_interval', 'explore_table', 'plot_path', 'explore_path']
 
 # %% ../../nbs/modular/07_plots.ipynb #c872613c
 def extent(draws: Array) -> tuple[float, float]:
@@ -67,9 +56,10 @@ def draw_density(ax: Axes, draws: Array, color: str, label: str = "") -> None:
 def draw_intervals(table: pd.DataFrame, ax: Axes | None, level: float) -> Axes:
     """A median, a thick central half and a thin central interval for each column."""
     tail, shares = (1 - check_level(level)) / 2, [0.25, 0.5, 0.75]
-    ax = axes(ax, size=(6.4, 1.4 + 0.18 * min(table.shape[1], 50)))
+    rows = np.arange(count := table.shape[1])
+    every = 1 if ax is None and count <= NAMED else -(-count // 50)
+    ax = axes(ax, size=(6.4, 1.4 + 0.18 * count / every))
     lower, first, median, third, upper = np.quantile(table, [tail, *shares, 1 - tail], axis=0)
-    rows, every = np.arange(table.shape[1]), -(-table.shape[1] // 50)
     outer, inner = (BLUE, BLUE) if every <= 2 else ("#CCE3F0", "#80B8D8")  # crowded lines merge
     ax.plot(median, rows, "o", color=BLUE, mfc="white", ms=4 / every**0.5, zorder=3, label="median")
     ax.hlines(rows, first, third, inner, lw=3 if every == 1 else 1.5, zorder=2.5, label="50%")
@@ -84,8 +74,7 @@ def plot_table(table: pd.DataFrame, ax: Axes | None, level: float) -> Axes:
     """Draw the columns of a table of draws, and return the first axes."""
     table, count = table.astype(float), table.shape[1]
     if count > (6 if ax is None else 1):
-        order = np.argsort(np.median(table, axis=0)) if count > 100 else np.arange(count)
-        return draw_intervals(table.iloc[:, order], ax, level)
+        return draw_intervals(table, ax, level)
     columns = 2 if count == 4 else min(count, 3)
     grid = [ax] if ax is not None else panels(columns, -(-count // columns))
     for panel, (name, column) in zip(grid, table.items(), strict=False):
@@ -96,12 +85,34 @@ def plot_table(table: pd.DataFrame, ax: Axes | None, level: float) -> Axes:
     grid[0].set_ylabel("density")
     return grid[0]
 
+# %% ../../nbs/modular/07_plots.ipynb #78923793
+def ranked(table: pd.DataFrame, shape: tuple[int, ...]) -> pd.DataFrame:
+    """The columns of one quantity of that `shape`, by their medians if there are many."""
+    if table.shape[1] <= NAMED:
+        return table
+    order = np.median(table, axis=0).reshape(shape[0], -1).argsort(axis=0)
+    return table.iloc[:, (order * order.shape[1] + np.arange(order.shape[1])).T.ravel()]
+
+
+def plot_check(table: pd.DataFrame, observed: Array, ax: Axes | None, level: float) -> Axes:
+    """Draw `observed` values over the columns of simulated ones, in units of their sds."""
+    mean, sd, many = table.mean().to_numpy(), table.std().to_numpy(), len(observed) > NAMED
+    scaled = (np.vstack([observed, table]) - mean) / np.where(sd > 0, sd, 1)
+    order = mean.argsort() if many else np.arange(len(mean))
+    names = np.array([f"{value:,.4g}" for value in mean]) if many else table.columns
+    ax = draw_intervals(pd.DataFrame(scaled[1:, order], None, names[order]), ax, level)
+    style: dict[str, Any] = {"color": RED, "ms": 3 if many else 6, "zorder": 4, "label": "observed"}
+    ax.plot(scaled[0, order], np.arange(len(mean)), "x", **style)
+    ax.set(xlabel="predictive SDs from the mean", ylabel="predictive mean, in order" * many)
+    legend(ax)
+    return ax
+
 # %% ../../nbs/modular/07_plots.ipynb #b31d5a01
 def plot_overlay(tables: Sequence[tuple[object, pd.DataFrame]], ax: Axes | None) -> Axes:
     """Draw labelled tables of draws over one another: densities of one column, clouds of two."""
     ax, kinds = axes(ax), [str(label).lower().partition(" (")[0] for label, _ in tables]
     own = {kinds.index(kind): color for kind, color in METHODS.items() if kind in kinds}
-    free = [color for color in COLORS if color not in own.values()]
+    free = [color for color in plotting.COLORS if color not in own.values()]
     others = cycle(sorted(free, key=lambda color: color in METHODS.values()))
     for i, (label, table) in enumerate(tables):
         color, columns = own.get(i) or next(others), table.to_numpy().T

@@ -14,27 +14,27 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import stdtrit
 
 from .density.draws import Draws, Names, Origin, read_names, tabulate, to_dataset
 from .density.model import Model, Spec
 from .density.written import Written
 from .fitting.stages import MAX_NUMBERS, Fit, check_memory, run_stage, settled
 from .inputs.draws import DrawsLike, read_draws
-from .plots import draw_intervals, explore_table, plot_overlay, plot_table
+from .plots import explore_table, plot_check, plot_overlay, plot_table, ranked
 from .regression.design import spaced
 from .sampling.kernels import Options
 from ..support.callbacks import OneDraw, arguments, take
 from ..support.checks import as_floats, check_level, frozen, index_of, listing, require
 from ..support.guarantees import Guarantee, Promise
-from ..support.plotting import RED, legend
 from ..support.results import Result, Sheet, estimates
 from ..support.types import Array, Axes, Seed
 
-Statistics: TypeAlias = Mapping[str, Callable[[Array], float]] | Callable[[Array], float] | None
+Statistics: TypeAlias = Mapping[str, Callable[[Array], Any]] | Callable[[Array], Any] | None
 
 # %% auto #0
-__all__ = ['Statistics', 'SAMPLED', 'monte_carlo_error', 'Fingerprint', 'replicate', 'summarize', 'PredictiveCheck',
-           'from_formula', 'dispersion_note', 'Posterior', 'fit_of', 'plot_posteriors']
+__all__ = ['Statistics', 'SAMPLED', 'PRINTED', 'monte_carlo_error', 'reuse_note', 'Fingerprint', 'replicate', 'summarize',
+           'PredictiveCheck', 'from_formula', 'dispersion_note', 'Posterior', 'fit_of', 'plot_posteriors']
 
 # %% ../../nbs/modular/06_posterior.ipynb #80ff227c
 def monte_carlo_error(table: Array, origin: Origin | None) -> Array:
@@ -52,8 +52,21 @@ def monte_carlo_error(table: Array, origin: Origin | None) -> Array:
         chains = origin.chains if count % origin.chains == 0 else 1
         series = ((means - means[0])[:, varies] / sd[varies]).T.reshape(varies.sum(), chains, -1)
         found = array_stats.ess(series, chain_axis=1, draw_axis=2, method="mean")
-        ess[varies] = np.minimum(found, count)
+        lag = (means[1:] * means[:-1]).mean(axis=0)[varies] / sd[varies] ** 2
+        # Independent draws meet one of these two conditions in about 1% of runs, at any length.
+        sticky = (lag * count**0.5 > 2.5) | (np.log(count / found) * count**0.5 > 15)
+        ess[varies] = np.where(sticky, np.minimum(found, count), count)
     return np.asarray(np.maximum(sd / np.sqrt(ess), independent))
+
+# %% ../../nbs/modular/06_posterior.ipynb #8b1f25e0
+def reuse_note(ess: float, count: int) -> str:
+    """What it costs to reuse `count` first-stage draws, if the results are then worth `ess`."""
+    if count == 1:
+        return "The one first-stage draw is treated as known."
+    df = (count - 1) * max((ess + 2) / (count + 1), 1) ** 2
+    excess = stdtrit(df, 0.975) / 1.96 * np.sqrt(1 + 2 / ess) - 1
+    cost = f" They are few: Rubin's rules would widen a 95% interval by up to {excess:.0%}."
+    return f"The {count:,} first-stage draws were reused.{cost if excess > 0.05 else ''}"
 
 # %% ../../nbs/modular/06_posterior.ipynb #5b289fdb
 class Fingerprint:
@@ -107,12 +120,12 @@ def summarize(data: Array, statistics: Statistics) -> tuple[Array, pd.Index]:
     """The statistics of each data set, in a row, and their names."""
     if callable(statistics):
         statistics = {getattr(statistics, "__name__", "statistic").strip("<>"): statistics}
-    if not isinstance(statistics, Mapping):
+    if not (statistics and isinstance(statistics, Mapping)):
         raise ValueError("statistics must be a function or a dict of them, such as {'sd': np.std}.")
-    table = np.array([[f(one) for f in statistics.values()] for one in data], float)
-    if table.ndim != 2 or np.isnan(table).any():
-        raise ValueError("Each of the statistics must return one number for every data set.")
-    return table, pd.Index(statistics)
+    parts = [pd.DataFrame(map(f, data), range(len(data)), dtype=float) for f in statistics.values()]
+    if (table := pd.concat(parts, axis=1, keys=statistics)).isna().any(axis=None):
+        raise ValueError("Each of the statistics must return as many numbers for every data set.")
+    return table.to_numpy(), pd.Index(f"{n}[{k}]" if table[n].shape[1] > 1 else n for n, k in table)
 
 # %% ../../nbs/modular/06_posterior.ipynb #ec141e3e
 class PredictiveCheck(Result):
@@ -158,22 +171,16 @@ class PredictiveCheck(Result):
         return pd.DataFrame(columns | {"lower": lower, "upper": upper, "p": self._p}, self._labels)
 
     def plot(self, ax: Axes | None = None, *, level: float = 0.95) -> Axes:
-        """The observed values against their predictive intervals, in predictive sds."""
-        mean, sd = self.replicates.mean(axis=0), self.replicates.std(axis=0)
-        sd = np.where(sd > 0, sd, 1)
-        table = pd.DataFrame((self.replicates - mean) / sd, columns=self._labels)
-        ax = draw_intervals(table, ax, level)
-        seen, size = (self.observed - mean) / sd, 6 if len(mean) <= 100 else 3
-        ax.plot(seen, np.arange(len(mean)), "x", color=RED, ms=size, zorder=4, label="observed")
-        legend(ax)
-        ax.set_xlabel("predictive SDs from the mean")
-        return ax
+        """Observed values against predictive intervals, in sds; over 100 are sorted by the mean."""
+        simulated = pd.DataFrame(self.replicates, columns=self._labels)
+        return plot_check(simulated, self.observed, ax, level)
 
     def _title(self) -> str:
         return f"Posterior predictive check: {len(self.replicates):,} simulated data sets"
 
     def _notes(self) -> list[str]:
-        return ["A p near 0 or 1 marks a misfit. These p-values are conservative."]
+        rare = f"{(abs(self._p - 0.5) > 0.475).sum():,} of {len(self._p):,} are in a 2.5% tail"
+        return [f"A p near 0 or 1 marks a misfit: {rare}. These p-values are conservative."]
 
 # %% ../../nbs/modular/06_posterior.ipynb #bd169287
 def from_formula(model: Any, draws: Draws, most: int, rng: np.random.Generator) -> list[Array]:
@@ -195,13 +202,14 @@ def dispersion_note(model: Any, draws: Draws) -> str:
 
 # %% ../../nbs/modular/06_posterior.ipynb #92d192bc
 SAMPLED = Guarantee.EXACT.given("up to Monte Carlo error, if the convergence tests hold")
+PRINTED = 40  # rows; past this, a printed table loses its middle
 
 
 class Posterior(Result):
     """Draws from a cut, plug-in, semi-modular or joint posterior.
 
-    `post["b"]` is a read-only array with a first axis of draws, for any parameter, derived
-    quantity or first-stage name. Draws with the same position belong together.
+    `post["b"]` is a read-only array with a first axis of draws, for any quantity of any stage, or
+    for one element, as in `post["coef[age]"]`. Draws with the same position belong together.
 
     Attributes
     ----------
@@ -236,7 +244,10 @@ class Posterior(Result):
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._draws.values:
-            raise KeyError(f"{name!r} is not in the posterior, which has {listing(self, 20)}.")
+            try:
+                return frozen(self.to_frame([name])[name])
+            except ValueError as error:
+                raise KeyError(*error.args) from None
         view = self._draws.values[name].view()
         view.flags.writeable = False
         return view
@@ -313,8 +324,8 @@ class Posterior(Result):
 
         With no arguments this checks the last `Module.glm`, or the one whose name is `module`.
         Otherwise `simulate` takes `rng` and any quantities by name, and returns one data set like
-        `observed`. `statistics` are functions from a data set to a number; without them each
-        observation is compared.
+        `observed`. `statistics` are functions from an array of data to a number, or to one for each
+        group; without them each observation is compared.
         """
         rng = np.random.default_rng(rng)
         if simulate is not None and observed is not None:
@@ -347,12 +358,13 @@ class Posterior(Result):
     def plot(self, names: Names = None, *, ax: Axes | None = None, level: float = 0.95) -> Axes:
         """Draw the last module's quantities, or `names`, and return the (first) axes.
 
-        Up to six elements get a density each. More, or several on one `ax`, get intervals. Vectors
-        of over 100 elements are left out unless named, and that many are sorted by their medians.
-        `ax=` and `level=` are keywords.
+        Up to six elements get a density each. More, or several on one `ax`, get intervals. Group
+        effects and vectors of over 100 elements are left out unless named, and that many are
+        sorted by their medians. `ax=` and `level=` are keywords.
         """
-        shown = read_names(names, self._fit.leading(self._fit.focus or None))
-        return plot_table(self.to_frame(shown), ax, level)
+        shown = read_names(names, self._own())
+        parts = [ranked(self.to_frame(name), self[name].shape[1:]) for name in shown]
+        return plot_table(pd.concat(parts, axis=1), ax, level)
 
     def explore(self, names: Names = None) -> Any:
         """A widget that shows any one element of `names`, with its interval at a chosen level."""
@@ -361,26 +373,36 @@ class Posterior(Result):
     def _title(self) -> str:
         return f"{self.method[0].upper()}{self.method[1:]}: {len(self._draws):,} draws"
 
-    def _table(self) -> pd.DataFrame:
-        return self.summary(self._fit.leading())
-
-    def __paper__(self, level: float, digits: int | None) -> Sheet:
+    def _own(self) -> list[str]:
+        """The last module's quantities, but for long vectors and group effects."""
         own = self._fit.leading(self._fit.focus or None)
         # Only a formula names its group effects so. A user's own name says nothing.
-        names = [n for n in own if not (self._fit.formulas and n.endswith("_effects"))] or own
-        body = estimates(self.summary(names, level=level), "Mean", digits)
+        return [n for n in own if not (self._fit.formulas and n.endswith("_effects"))] or own
+
+    def _table(self) -> pd.DataFrame:
+        return self.summary(self._printed())
+
+    def _printed(self) -> list[str]:
+        """Those, and as many earlier ones as will not crowd them out of a printed table."""
+        own = self._own()
+        names = own + [n for n in self._fit.leading() if n not in (*own, *self._fit.focus)]
+        return names[: max(len(own), sum(np.cumsum([self[n][0].size for n in names]) <= PRINTED))]
+
+    def __paper__(self, level: float, digits: int | None) -> Sheet:
+        body = estimates(self.summary(self._own(), level=level), "Mean", digits)
         note = f"Posterior means, over central {100 * level:g}% credible intervals."
         foot = {"Method": self.method.replace(" posterior", ""), "Draws": f"{len(self._draws):,}"}
-        return Sheet(body, foot, [note, *(n for n in self._notes() if "summary for it" not in n)])
+        notes = [note, *(n for n in self._notes() if "summary for it" not in n)]
+        hidden = [name for name in self._fit.focus if name not in self._own()]
+        return Sheet(body, foot, [*notes, f"Not shown: {listing(hidden)}."] if hidden else notes)
 
     def _notes(self) -> list[str]:
         notes, origin = list(self._fit.notes), self._fit.origin
         if origin and (count := len(np.unique(origin.source))) < len(self._draws):
-            reused = f"The {count:,} first-stage draws were reused; mcse and ess allow for it."
-            notes.append(reused if count > 1 else "The one first-stage draw is treated as known.")
+            notes.append(reuse_note(self.summary(self._own())["ess"].min(), count))
         poisson = [m for m in self._fit.formulas if m.regression.family.name == "poisson"]
         notes += [dispersion_note(model, self._draws) for model in poisson if not self._fit.problem]
-        if hidden := sorted({*self.keys()} - {*self._fit.leading(), "imputation"}):
+        if hidden := sorted({*self.keys()} - {*self._printed(), "imputation"}):
             notes.append(f"Not shown: {listing(hidden)}. Ask summary for it by name.")
         return notes
 
@@ -419,16 +441,15 @@ def plot_posteriors(
     >>> imf.plot_posteriors(fits, "x").get_xlabel()
     'x'
     """
-    if isinstance(posteriors, Posterior):
-        raise ValueError("posteriors must be a list or a dict. To draw one, use its .plot().")
-    if isinstance(posteriors, Mapping):
-        named = list(posteriors.items())
-    else:
-        named = [(post.method.replace(" posterior", ""), post) for post in posteriors]
+    fits = list(posteriors.values() if isinstance(posteriors, Mapping) else posteriors)
+    if not all(isinstance(post, Posterior) for post in fits):
+        raise ValueError("posteriors must be a list or a dict of them. To draw one, use .plot().")
+    by_method = [(post.method.replace(" posterior", ""), post) for post in fits]
+    named = posteriors.items() if isinstance(posteriors, Mapping) else by_method
     tables = [(label, post.to_frame(names).astype(float)) for label, post in named]
     if not tables or tables[0][1].shape[1] not in (1, 2):
         raise ValueError(
             "plot_posteriors needs at least one posterior, and the names of one or two elements, "
-            f"such as 'phi[0]', but got {len(tables)} posteriors and {names!r}."
+            f"such as 'b' or 'coef[age]', but got {len(tables)} posteriors and {names!r}."
         )
     return plot_overlay(tables, ax)

@@ -76,6 +76,11 @@ SAME = {
         ),
         DATA.assign(row=np.take(["n", "s"], AREA // 2), col=7 + AREA % 2),
     ),
+    "a matrix from JAGS": (
+        pd.DataFrame(AIR, columns=["air[1,7]", "air[1,8]", "air[2,7]", "air[2,8]"]),
+        DATA.set_index([1 + AREA // 2, 7 + AREA % 2]),
+    ),
+    "numbered by ArviZ": (dataset("air_dim_0", range(4)), DATA.set_axis(AREA)),
     "untidy labels": (LABELLED, DATA.rename({"Zürich": "Zu\u0308rich", "Aarau": " Aarau "})),
     "columns of lists and dates": (
         {"air": pd.DataFrame(AIR[:, AREA], columns=np.arange(1, 25))},
@@ -99,6 +104,12 @@ SAME = {
 def test_the_same_model_however_it_is_held(case):
     draws, data = SAME[case]
     assert np.allclose(heights(draws, counts(data)), heights(LABELLED, counts(DATA)), rtol=1e-10)
+
+
+def test_naming_the_index_settles_where_it_counts_from():
+    draws, rest = dataset("air_dim_0", range(4)), DATA[AREA > 0]
+    named = rest.set_axis(AREA[AREA > 0]).rename_axis("air_dim_0")
+    assert np.allclose(heights(draws, counts(named)), heights(LABELLED, counts(rest)), rtol=1e-10)
 
 
 def test_shuffled_rows_give_the_same_draws():
@@ -150,8 +161,17 @@ def changed(column, value):
 FOUR = DATA.iloc[:4]
 WRONG = {
     "lacks 'Basel'": (LABELLED, lambda: counts(DATA.rename({"Aarau": "Basel"}))),
-    "lacks 0": (numbered("air[{}]"), lambda: counts(DATA.set_axis(AREA))),
+    "If it does, add 1": (numbered("air[{}]"), lambda: counts(DATA.set_axis(AREA))),
     "may count from 0": (numbered("air[{}]"), lambda: counts(DATA.set_axis(AREA).drop(0))),
+    "subtract 1": (dataset("air_dim_0", range(4)), lambda: counts(DATA.set_axis(AREA + 1).drop(4))),
+    "data.set_index('index')": (
+        numbered("air[{}]"),
+        lambda: counts(FOUR.reset_index(drop=True)[::-1].assign(y=0).reset_index()),
+    ),
+    "data.set_index('j')": (
+        dataset("air_dim_0", range(4)),
+        lambda: counts(FOUR.reset_index(drop=True).assign(j=[2, 1, 4, 3], y=0)),
+    ),
     "repeats 'a'": ({"air": pd.DataFrame(AIR, columns=list("aabc"))}, lambda: counts(DATA)),
     "data.set_index('town')": (LABELLED, lambda: counts(FOUR[::-1].reset_index(names="town"))),
     "set_index(...)": (LABELLED, lambda: counts(FOUR.reset_index(drop=True))),

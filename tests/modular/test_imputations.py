@@ -71,6 +71,18 @@ def test_a_loop_of_fits_and_rubins_rules(formula, family):
     )
 
 
+def test_few_tables_are_reported_with_what_rubins_rules_would_add():
+    centers = np.array([-1.0, -0.5, 0.0, 0.5, 1.0])
+    module = imf.Module(sample=lambda rng, imputation: {"b": rng.normal(centers[imputation % 5])})
+    post, between = imf.cut(TABLES[:5], module, rng=1), centers.var(ddof=1)
+    total = 1 + 1.2 * between
+    rubin = stats.t.ppf(0.975, 4 * (total / (1.2 * between)) ** 2) * np.sqrt(total)
+    excess = rubin / (1.96 * np.sqrt(1 + centers.var())) - 1
+    said = float(imf.table(post).notes[-1].split()[-1][:-2]) / 100
+    assert said == pytest.approx(excess, abs=0.02)
+    assert "Rubin" not in repr(imf.cut(TABLES * 10, module, draws=1000, rng=1))
+
+
 def heights(first, module, row=0):
     """The coefficients' names, and the log density at three points."""
     upstream = read_draws(first) if first else Draws()
@@ -167,7 +179,9 @@ def test_a_chain_of_modules_keeps_the_tables():
 
 WRONG = {
     "keep its other values, but row 1": (each(lambda t: t[::-1].reset_index()), DATA.reset_index()),
-    "Imputed table 0 must fill the gaps": ([DATA, *TABLES], DATA),
+    "Imputed table 0 must fill the gaps.*Impute that column": ([DATA, *TABLES], DATA),
+    "the data with their gaps": (TABLES, TABLES[0]),
+    "imputations in a list": (dict(enumerate(TABLES)), DATA),
     "gaps in 'x' and keep": (each(lambda t: t.assign(x=t.x / 2)), DATA),
     "gaps in 'stage' and keep": (each(lambda t: t.assign(stage=t.stage.factorize()[0])), DATA),
     "lacks 'p0'": (each(lambda t: t.iloc[1:]), DATA),

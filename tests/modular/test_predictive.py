@@ -83,3 +83,22 @@ def test_an_imputed_outcome_is_compared_draw_by_draw():
 def test_a_module_of_functions_still_needs_its_simulator():
     with pytest.raises(ValueError, match="both simulate and observed"):
         imf.cut({"t": [1.0]}, imf.Module(derived={"u": lambda t: t})).predictive_check()
+
+
+def test_a_statistic_for_each_group_and_a_long_plot():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.normal(size=150), "arm": ["a", "b", "b"] * 50})
+    data["y"] = rng.normal(5 * data["x"], np.where(data["arm"] == "a", 0.3, 2))
+    post = imf.cut(glm("y ~ x", data), draws=200, rng=1)
+
+    def spread(y):
+        return (y - 5 * data["x"]).groupby(data["arm"]).std()
+
+    check = post.predictive_check(statistics={"sd": spread, "mean": np.mean}, rng=1)
+    table = check.summary()
+    assert list(table.index) == ["sd[a]", "sd[b]", "mean"] and table.loc["sd[a]", "p"] == 1
+    assert table["observed"].tolist() == pytest.approx([*spread(data["y"]), data["y"].mean()])
+    check = post.predictive_check(rng=1)
+    table = check.summary().assign(sd=check.replicates.std(axis=0, ddof=1)).sort_values("mean")
+    drawn = check.plot().lines[-1].get_xdata()
+    assert np.allclose(drawn, (table["observed"] - table["mean"]) / table["sd"])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cut_models import BIASED, biased_modules, hpv_draws, hpv_modules, normal_draws
-from scipy import stats
+from scipy import signal, stats
 
 import imfuse as imf
 
@@ -156,3 +156,43 @@ def test_thousands_of_elements_do_not_swamp_a_result():
     assert post.plot("u").get_yticklabels()[0].get_text() == f"u: school {centers.argmin()}"
     some = post.to_frame([f"u[{name}]" for name in names[::-20]])
     assert np.array_equal(some, post["u"][:, ::-20])
+    assert imf.table(post).notes[-1] == "Not shown: 'u'."
+    assert np.array_equal(post["u[school 7]"], post["u"][:, 7])
+
+
+def rows_of(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+def test_each_column_of_a_long_quantity_is_sorted_by_itself():
+    centers = np.random.default_rng(0).normal(size=(70, 2))
+    module = imf.Module(sample=lambda: {"b": 0.0, "u": centers, "v": centers[:, 0]})
+    post = imf.cut(module, draws=2)
+    drawn = post.plot(["b", "u"]).lines[0].get_xdata()
+    assert np.array_equal(drawn, [0, *np.sort(centers.T).ravel()])
+    assert rows_of(post.plot(["b", "v"])) == ["b", *(f"v[{i}]" for i in range(70))]
+
+
+def test_the_last_module_is_not_crowded_out_by_areas():
+    air = {"air": pd.DataFrame(np.random.default_rng(0).normal(size=(2, 60)))}
+    post = imf.cut(air, imf.Module(derived={"coef": lambda air: air[:12]}), draws=2)
+    assert "coef[11]" in repr(post) and "Not shown: 'air'." in repr(post)
+
+
+def test_group_effects_are_shown_only_by_name():
+    data = pd.DataFrame({"y": np.random.default_rng(0).normal(size=24), "g": np.arange(24) % 8})
+    post = imf.cut(imf.Module.glm("y ~ (1 | g)", data), draws=10, rng=1)
+    assert "g_effects[" not in repr(post) and len(rows_of(post.plot("g_effects"))) == 8
+    titles = [ax.get_xlabel() for ax in post.plot().figure.axes]
+    assert titles == ["Intercept", "scale", "g_sd: Intercept"]
+    with pytest.raises(ValueError, match="a list or a dict"):
+        imf.plot_posteriors([post, post.summary()], "scale")
+
+
+@pytest.mark.parametrize("count", [50, 500])
+def test_independent_draws_are_seldom_taken_for_a_sticky_chain(count):
+    noise = np.random.default_rng(0).normal(size=(count + 50, 300))
+    chains = {"free": noise[50:], "sticky": signal.lfilter([1], [1, -0.5], noise, axis=0)[50:]}
+    post = imf.cut(chains, imf.Module(sample=lambda: {"c": 0.0}), draws=count)
+    assert np.isclose(post.summary("free")["ess"], count).mean() > 0.96
+    assert post.summary("sticky")["mcse"].mean() == pytest.approx(2 / np.sqrt(count), rel=0.1)

@@ -119,8 +119,7 @@ def _check_chains(draws: Draws, chain: Indices, names: pd.Index) -> None:
 
 def _by_chain(draws: Draws, keys: pd.DataFrame, *, check: bool = True) -> Draws:
     """The draws in the order of their `keys`, with the number of equally long chains."""
-    ordered = keys.index.is_monotonic_increasing
-    values = draws.values if ordered else take(draws.values, keys.index.to_numpy())
+    values = take(draws.values, keys.index.to_numpy())
     if not (chains := [key for key in _CHAINS if key in keys]):
         return Draws(values, draws.labels)
     chain, names = pd.factorize(keys[chains[0]])
@@ -151,7 +150,7 @@ def as_draws(values: Any, name: str) -> NDArray[Any]:
 def from_mapping(source: Mapping[str, Any]) -> Draws:
     """Read a dictionary of arrays, Series or DataFrames."""
     if odd := [name for name in source if not isinstance(name, str)]:
-        raise ValueError(f"The names of the draws must be text, but got {listing(odd)}.")
+        raise ValueError(f"Names must be text, but got {listing(odd)}. Put imputations in a list.")
     index, arrays = align({name: from_other_frame(array) for name, array in source.items()})
     values = {name: as_draws(array, name) for name, array in arrays.items()}
     if {*map(_plain, values)} & {*_CHAINS, *_COUNTERS} and {*map(np.ndim, values.values())} == {1}:

@@ -19,11 +19,9 @@ from ...support.tables import tidy_column, used_columns
 from ...support.types import Indices
 
 # %% ../../../nbs/modular/inputs/02_matching.ipynb #555364fe
-def _named_key(data: pd.DataFrame, held: pd.Index | None) -> pd.Index | None:
+def _named_key(data: pd.DataFrame, held: pd.Index) -> pd.Index | None:
     """The index level or column that has the name of an axis of the draws."""
-    if held is None or held.name is None:
-        return None
-    if held.name in data.index.names:
+    if held.name is not None and held.name in data.index.names:
         return data.index.get_level_values(held.name)
     return pd.Index(data[held.name]) if held.name in data else None
 
@@ -35,10 +33,11 @@ def _counts_from(start: int, labels: pd.Index) -> bool:
 # %% ../../../nbs/modular/inputs/02_matching.ipynb #e94227ab
 def _check_unindexed(data: pd.DataFrame, held: pd.Index, name: str) -> None:
     """Refuse to ignore labels, unless the table lists them in order or they only count."""
-    pairs = {title: alike(pd.Index(column), held) for title, column in data.items()}
-    listed = [title for title, (found, labels) in pairs.items() if found.equals(labels)]
     counts = _counts_from(0, held) or _counts_from(1, held)
-    keys = [t for t, (a, b) in pairs.items() if a.isin(b).all() and (not counts or b.isin(a).all())]
+    spellings = [pd.RangeIndex(k, k + len(held)) for k in (0, 1)] if counts else [held]
+    pairs = [(t, *alike(pd.Index(c), labels)) for t, c in data.items() for labels in spellings]
+    listed = [title for title, found, labels in pairs if found.equals(labels)]
+    keys = [t for t, a, b in pairs if a.isin(b).all() and (not counts or b.isin(a).all())]
     keys = [title for title in keys if title not in listed]
     if keys if counts else not listed:
         raise ValueError(
@@ -67,42 +66,47 @@ def _by_position(data: pd.DataFrame, size: int, held: pd.Index | None, name: str
     return np.arange(size)
 
 # %% ../../../nbs/modular/inputs/02_matching.ipynb #ed77f131
-def _along_index(data: pd.DataFrame, size: int, held: pd.Index | None, name: str) -> Indices | None:
-    """Positions by the labels in the index, or `None` if there are no labels to go by."""
-    index = data.index
-    if held is None:
-        return None
-    unlabelled = index.name is None and _counts_from(0, index)
-    if unlabelled and not (size == len(data) and pd.Index.isin(*alike(index, held)).all()):
-        return None
-    positions = find_labels(index, held, "the data's index", f"the draws of {name!r}")
-    numbered = index.name is None and pd.api.types.is_integer_dtype(index)
-    if numbered and _counts_from(1, held) and index.max() < size:
+def _by_arviz(held: pd.Index) -> bool:
+    """Whether these are only the numbers that ArviZ gives to an axis with no labels."""
+    return "_dim_" in str(held.name) and _counts_from(0, held)
+
+
+def _by_label(index: pd.Index, held: pd.Index, name: str) -> Indices:
+    """The position of each label of `index`, unless it may be counting from another number."""
+    start, renamed = int(_counts_from(1, held)), index.name == held.name
+    unsure = (index.name is None or 0 in index) if start else _by_arviz(held) and not renamed
+    if unsure and index.dtype.kind in "iu" and index.isin(np.arange(len(held)) + 1 - start).all():
         raise ValueError(
-            f"The draws of {name!r} count from 1, and the index of the data may count from 0. If "
-            "it does, add 1 to it. Then, or if not, give it a name: data.rename_axis('unit')."
+            f"The draws of {name!r} count from {start}, and the index of the data may count from "
+            f"{1 - start}. If it does, {'add' if start else 'subtract'} 1. Then, or if not, give "
+            f"it this name: data.rename_axis({held.name or 'unit'!r})."
         )
-    return positions
+    title = "index" if index.name is None else repr(index.name)
+    return find_labels(index, held, f"the data's {title}", f"the draws of {name!r}")
 
 
 def match_rows(data: pd.DataFrame, upstream: Draws, name: str) -> tuple[Indices, str]:
     """For each row of `data`, its element of the flattened quantity `name`; and any remark."""
-    shape = upstream.values[name].shape[1:]
-    axes = upstream.labels.get(name) or (None,) * len(shape)
+    shape, index = upstream.values[name].shape[1:], data.index
+    axes = [held for held in upstream.labels.get(name, ()) if held is not None]
     keys = [(key, held) for held in axes if (key := _named_key(data, held)) is not None]
-    if len(keys) == len(axes):
-        title = f"the draws of {name!r}"
-        cells = [find_labels(key, held, f"the data's {key.name!r}", title) for key, held in keys]
+    if not keys and len(axes) == len(shape) == index.nlevels > 1:
+        keys = [(index.get_level_values(i), held) for i, held in enumerate(axes)]
+    if len(keys) == len(shape):
+        cells = [_by_label(key, held, name) for key, held in keys]
         return np.zeros(len(data), dtype=np.intp) + np.ravel_multi_index(cells, shape), ""
     if len(shape) > 1:
         raise ValueError(
             f"Each draw of {name!r} has shape {shape}, but a formula needs one value for each row. "
-            "Flatten it, or give its dimensions the names of columns of the data."
+            "Label its axes, and index the data by one column for each, in the same order, as in "
+            "data.set_index(['area', 'day'])."
         )
-    if (positions := _along_index(data, shape[0], axes[0], name)) is not None:
-        return positions, ""
+    held, default = axes[0] if axes else None, index.name is None and _counts_from(0, index)
+    own = held is not None and len(held) == len(data) and not _by_arviz(held)
+    if held is not None and (not default or own and pd.Index.isin(*alike(index, held)).all()):
+        return _by_label(index, held, name), ""
     remark = f"{name} was matched to the rows of the data by position."
-    return _by_position(data, shape[0], axes[0], name), remark
+    return _by_position(data, shape[0], held, name), remark
 
 # %% ../../../nbs/modular/inputs/02_matching.ipynb #1bfa5d40
 Filled = tuple[NDArray[Any], pd.Index | None]  # a row for each table: numbers, or codes and labels
@@ -118,7 +122,8 @@ def _stack(name: str, long: pd.Series, own: pd.Series, count: int) -> Filled:
         both = was[ok & seen], now[ok & seen]
         ok[ok & seen] = np.isclose(*both, 1e-6, 0) if numbers else np.equal(*both)
         rule = f"Imputed table {k} must fill the gaps in {name!r} and keep its other values"
-        remedy = "Give each table the index of the data, or drop a column that is meant to differ."
+        remedy = "Give Module.glm the data with their gaps, and each table the data's index."
+        remedy = "Impute that column too, or drop such rows." if pd.isna(now).any() else remedy
         require(ok, rule, {"data": was, "table": now}, labels=own.index, remedy=remedy)
     if own.dtype != "category" and new.dtype != "category":
         return after.astype(int) if pd.api.types.infer_dtype(long) == "integer" else after, None

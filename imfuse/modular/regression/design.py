@@ -8,7 +8,7 @@ __all__ = ['MAX_LEVELS', 'MAX_HELD', 'Input', 'Rows', 'Rebuilt', 'spaced', 'Grou
 # %% ../../../nbs/modular/regression/01_design.ipynb #c80edc27
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -340,9 +340,7 @@ class Regressors:
 
 def times(first: Array, *others: Array | None) -> Array:
     """A product, in which `None` stands for one."""
-    for other in others:
-        first = first if other is None else first * other
-    return first
+    return reduce(np.multiply, (other for other in others if other is not None), first)
 
 # %% ../../../nbs/modular/regression/01_design.ipynb #1f5b0b6f
 def inspect_draws(regressors: Regressors, upstream: Draws, rules: Mapping[str, Any]) -> None:
