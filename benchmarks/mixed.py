@@ -1,14 +1,15 @@
-"""Formula mixed models beside BlackJAX and NumPyro, and at ten times the size."""
+"""Formula mixed models beside BlackJAX and NumPyro, at ten times the size, and of several kinds."""
 
 import time
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import imfuse as imf
-from benchmarks.harness import Race, measure
-from tests.mixed_models import CASES, coordinates, errors, exposed, known_moments
+from benchmarks.harness import Race, Timing, cpu_seconds, measure, timed
+from tests.mixed_models import CASES, by_group, coordinates, errors, known_moments
 
 QUIET = {"rng": 1, "progress": False}
 WORK = {
@@ -138,9 +139,8 @@ def races():
         x = x.reset_index(drop=True) if isinstance(x, pd.DataFrame) else x
         times, ours = [], 0
         for seed in range(3):  # since a seed decides how many rounds are run
-            began = time.process_time()
-            post = imf.cut({"x": x}, module, rng=seed, progress=False)
-            times.append(time.process_time() - began)
+            seconds, post = timed(partial(imf.cut, {"x": x}, module, rng=seed, progress=False))
+            times.append(seconds)
             ours = max(ours, errors(coordinates(post, name), *moments).max())
         peer = (*by_hand(name, data), np.asarray(x, np.float32), moments)
         (warm, steps, theirs), (looped, furthest) = warm_nuts(*peer), numpyro_loop(*peer)
@@ -153,8 +153,71 @@ def races():
         yield Race(work, loop, seconds, looped, agreement(ours))
 
 
+def clinics(groups, each, family, bars="(1 | g)", draws=1000):
+    """A cut of simulated patients in uneven clinics, each with an uncertain exposure.
+
+    The clinics lie in districts of about eight, and every patient sees one of 20 raters.
+    """
+    rng, n = np.random.default_rng(2), groups * each
+    g = np.r_[np.arange(groups), rng.integers(groups, size=n - groups)]
+    data = pd.DataFrame({"g": g, "district": g // 8, "rater": rng.integers(20, size=n)})
+    data["age"], exposure = rng.normal(size=n), rng.normal(size=groups)
+    eta = rng.normal(0.4 * exposure, 0.6)[g] + 0.3 * data.age
+    for name in ("district", "rater"):
+        eta += (name in bars) * rng.normal(0, 0.4, data[name].max() + 1)[data[name]]
+    data["y"] = {
+        "gaussian": rng.normal(eta),
+        "binomial": rng.binomial(1, expit(eta)),
+        "poisson": rng.poisson(np.exp(eta)),
+        "negative_binomial": rng.poisson(rng.gamma(2, np.exp(eta) / 2)),
+    }[family]
+    module = imf.Module.glm(" + ".join(["y ~ age + x", *[bars] * bool(bars)]), data, family=family)
+    upstream = by_group(rng.normal(exposure, 0.3, (draws, groups)))
+    return partial(imf.cut, upstream, module, **QUIET)
+
+
 def scaling():
+    clinics(10, 10, "gaussian")()  # loads the libraries
+    sizes = [(100, 10, 1000), (100, 100, 1000), (1000, 10, 1000), (100, 10, 10_000)]
     for family in ("gaussian", "binomial"):
-        for groups in (500, 5000):
-            run = partial(imf.cut, *exposed(groups, family)[:2], **QUIET)
-            yield measure(f"cut, {family} mixed model", f"{groups:,} groups of 10", run)
+        for groups, each, draws in sizes:
+            size = f"{groups:,} groups of about {each}; {draws:,} draws"
+            yield measure(
+                f"cut, {family} mixed model", size, clinics(groups, each, family, draws=draws)
+            )
+
+
+def imputed(groups, each):
+    """A cut of a mixed model on 20 simulated tables, which each fill in a fifth of the ages."""
+    rng, n = np.random.default_rng(3), groups * each
+    data = pd.DataFrame({"g": rng.permutation(n) % groups, "age": rng.normal(size=n)})
+    data["y"] = rng.normal(rng.normal(0, 0.6, groups)[data.g] + 0.3 * data.age)
+    data["age"] = data.age.mask(rng.random(n) < 0.2)
+    tables = [data.fillna({"age": pd.Series(rng.normal(size=n))}) for _ in range(20)]
+    return partial(imf.cut, tables, imf.Module.glm("y ~ age + (1 | g)", data), draws=1000, **QUIET)
+
+
+def timings():
+    def fitted(groups, each):
+        return clinics(groups, each, "gaussian", "(1 + age | g)")()
+
+    cuts = {
+        "Gaussian, correlated slopes": ("gaussian", "(1 + age | g)"),
+        "Poisson, nested effects": ("poisson", "(1 | district/g)"),
+        "logit, crossed effects": ("binomial", "(1 | g) + (1 | rater)"),
+        "negative binomial with its dispersion": ("negative_binomial", ""),
+        "the same, with group effects": ("negative_binomial", "(1 | g)"),
+    }
+    cases = {
+        f"Module.glm, {name}, 1,000 draws": partial(clinics, family=family, bars=bars)
+        for name, (family, bars) in cuts.items()
+    }
+    cases["cut of 20 imputed tables, mixed model, 1,000 draws"] = imputed
+    cases["predictive_check of a mixed model"] = lambda *size: partial(
+        fitted(*size).predictive_check, rng=1
+    )
+    cases["table of a mixed model"] = lambda *size: partial(imf.table, fitted(*size))
+    imf.table(fitted(10, 10))  # loads the libraries
+    for name, case in cases.items():
+        small, large = (cpu_seconds(case(*size), budget=0.3) for size in [(24, 8), (200, 20)])
+        yield Timing(name, "192 rows, 24 groups", small, "4,000 rows, 200 groups", large)

@@ -283,3 +283,60 @@ def test_plug_in_and_predictive_checks_use_the_effects():
     )
     fixed = imf.plug_in(first, later, **QUICK)["rate_g_effects"]
     assert np.allclose(fixed, post["rate_g_effects"].mean(axis=0), atol=0.06)
+
+
+def residents():
+    """Uneven areas, of which some have fewer rows than columns, and two draws of their levels."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(8).repeat([1, 2, 3, 40, 60, 80, 90, 124])})
+    n, level = len(data), rng.uniform(1, 2, (2, 8))
+    data = data.assign(h=rng.integers(2, size=n), sex=rng.integers(2, size=n), w=rng.normal(size=n))
+    data = data.assign(n=rng.integers(4, size=n), years=rng.integers(1, 3, n))
+    data = data.assign(k=rng.binomial(data.n, 0.4), y=rng.normal(1e6 + data.g))
+    return data.sample(frac=1, random_state=0), Draws(
+        {"x": level}, {"x": (pd.RangeIndex(8, name="g"),)}
+    )
+
+
+@pytest.mark.parametrize(
+    "formula, options, pools",
+    [
+        ("y ~ w * x + sex", {"offset": "years"}, True),
+        ("y ~ w + sex", {"offset": "x"}, False),
+        ("y ~ I(w * x)", {}, False),
+        ("k ~ sex * np.log(x)", {"family": "poisson", "exposure": "years"}, True),
+        ("k ~ sex", {"family": "poisson", "exposure": "x"}, True),
+        ("k ~ bs(x, df=3) + sex", {"family": "negative_binomial"}, True),
+        ("k ~ x + sex", {"family": "binomial", "trials": "n"}, True),
+        ("sex ~ x + h", {"family": "binomial", "link": "cloglog"}, True),
+        ("years ~ x + sex", {"family": "gamma", "link": "log"}, False),
+    ],
+)
+def test_pooled_rows_have_the_same_likelihood_and_derivatives(formula, options, pools):
+    data, upstream = residents()
+    spec = specs_of([glm(formula, data, **options)], "")[0]
+    short, whole = spec.bind(upstream), spec.bind(upstream, "joint")
+    assert (len(short.short.design.order) < len(data)) == pools and whole.short is whole.regression
+    given = short.prepare(upstream.values, 2)
+    x = short.starts(np.random.default_rng(0).normal(0, 0.2, (2, short.dim)), given) + 0.01
+    by_row = short.terms(short.unpack(x, given)[0], 2).sum(axis=1)
+    assert np.allclose(short.evaluate(x, given)[1], by_row, rtol=1e-9)
+    for ours, theirs in zip(short.derivatives(x, given), whole.derivatives(x, given), strict=True):
+        assert np.allclose(ours, theirs, rtol=1e-4, atol=1e-3)
+
+
+def test_a_pooled_gaussian_likelihood_is_the_dense_normal_density():
+    data, upstream = residents()
+    module = glm("y ~ w + x + (1 + w + x || g) + (1 | h)", data)
+    model, sd = specs_of([module], "")[0].bind(upstream), np.array([0.8, 0.3, 0.5])
+    assert len(model.short.design.order) < 50
+    known = {"coef": [1e6, 0.4, 2.0], "scale": 1.1, "g_sd": sd, "h_sd": [0.6]}
+    given = model.prepare(upstream.values, 2)
+    found = model.evaluate(model.locate(known, given, np.zeros((2, model.dim))), given)[1]
+    same_g, same_h = (np.equal.outer(*[data[name].to_numpy()] * 2) for name in "gh")
+    for level, ours in zip(upstream.values["x"], found, strict=True):
+        Z = np.c_[np.ones(len(data)), data.w, level[data.g]]
+        covariance = 1.1**2 * np.eye(len(Z)) + same_g * (Z * sd**2 @ Z.T) + 0.6**2 * same_h
+        root = stats.Covariance.from_cholesky(np.linalg.cholesky(covariance))
+        expected = stats.multivariate_normal(Z @ known["coef"], root).logpdf(data.y)
+        assert np.isclose(ours, expected, rtol=1e-8)

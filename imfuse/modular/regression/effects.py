@@ -4,12 +4,12 @@
 
 # %% auto #0
 __all__ = ['Columns', 'TINY', 'MAX_BLOCK', 'MAX_LINKS', 'Map', 'inverse_root', 'apply', 'Bins', 'find_blocks', 'Outer', 'Level',
-           'Effects']
+           'Effects', 'add_effects']
 
 # %% ../../../nbs/modular/regression/05_effects.ipynb #85913e80
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,10 +18,11 @@ from scipy.sparse.csgraph import connected_components
 
 from .design import times
 from ...support.checks import check_size
+from ...support.linalg import places
 from ...support.types import Array, Indices
 
-# For each grouping factor, the column of Z of each effect; `None` is a column of ones.
-Columns: TypeAlias = Sequence[Sequence[Array | None]]
+# The column of Z of each effect, factor after factor; `None` is a column of ones.
+Columns: TypeAlias = Sequence[Array | None]
 
 # %% ../../../nbs/modular/regression/05_effects.ipynb #e9f5ca9e
 TINY = 6  # the order of a matrix up to which array arithmetic beats a call to LAPACK for each
@@ -52,12 +53,17 @@ class Bins:
     """Sums over the columns that share a place, `index`, in an array of some `shape`."""
 
     def __init__(self, index: Sequence[Indices], shape: tuple[int, ...]) -> None:
-        flat, self.shape = np.ravel_multi_index(index, shape), shape
-        entries = np.ones(len(flat)), (flat, np.arange(len(flat)))
-        self.matrix = sparse.csr_array(entries, (np.prod(shape), len(flat)))
+        flat, self.shape, size = np.ravel_multi_index(index, shape), shape, math.prod(shape)
+        self.matrix = sparse.eye_array(size, format="csc")[:, flat].tocsr()
+        self.ones = np.ones(len(flat) // size)
+        self.balanced = np.array_equal(flat, np.arange(size).repeat(len(self.ones)))
 
     def __call__(self, values: Array) -> Array:
-        return np.ascontiguousarray((self.matrix @ values.T).T).reshape(-1, *self.shape)
+        if not self.balanced:  # this takes four times as long
+            values = np.ascontiguousarray((self.matrix @ values.T).T)
+        elif len(self.ones) > 1:
+            values = values.reshape(-1, len(self.ones)) @ self.ones
+        return values.reshape(-1, *self.shape)
 
 # %% ../../../nbs/modular/regression/05_effects.ipynb #0cce7eec
 # Every step of every chain factorizes each block, and multiplies out its links to inner groups.
@@ -116,29 +122,23 @@ class Outer:
         return full
 
 
-def _add(bins: Sequence[Bins], weight: Array, columns: Sequence[Sequence[Array | None]]) -> Array:
+def _add(bins: Sequence[Bins], weight: Array, columns: Sequence[Columns]) -> Array:
     """The sum over `bins` of the weight times the columns that go with each."""
     first, *rest = (of(times(weight, *own)) for of, own in zip(bins, columns, strict=True))
     return sum(rest, first)
 
 # %% ../../../nbs/modular/regression/05_effects.ipynb #2e88d51f
-class Level(NamedTuple):
+class Level:
     """For each group or block, the prior precision, `U` and `t`, and its part of a constant."""
 
-    precision: Array
-    root: Array
-    shift: Array
-    constant: Array
+    def __init__(self, information: Array, precision: Array, pull: Array, constant: Array) -> None:
+        self.precision, (self.root, log_volume) = precision, inverse_root(information + precision)
+        self.shift, self.constant = apply(self.root.swapaxes(0, 1), pull), constant + log_volume
 
     def place(self, z: Array) -> tuple[Array, Array]:
         """The effects at `z`, and the log of their prior times the Jacobian."""
         u = apply(self.root, self.shift + z)
         return u, self.constant - (u * apply(self.precision, u)).sum(axis=0) / 2
-
-
-def _level(information: Array, precision: Array, pull: Array, constant: Array) -> Level:
-    U, log_volume = inverse_root(information + precision)
-    return Level(precision, U, apply(U.swapaxes(0, 1), pull), constant + log_volume)
 
 
 Map: TypeAlias = tuple[list[Level], Array]  # the levels from the inner out, and their link `T`
@@ -148,21 +148,19 @@ class Effects:
     """The effects of factors with these `codes` for each row and `sizes`; the first is inner."""
 
     def __init__(self, codes: Sequence[Indices], sizes: Sequence[int]) -> None:
-        self.codes, self.total = codes, Bins(codes[:1], (codes[0].max() + 1,))
+        self.size, self.total = sizes[0], Bins(codes[:1], (codes[0].max() + 1,))
         self.outer = Outer(codes, sizes) if len(codes) > 1 else None
-        i, j = np.sort(np.indices((sizes[0], sizes[0])), axis=0)
-        self.packed = i + j * (j + 1) // 2  # where a symmetric matrix's entries lie in its triangle
         self.shapes = [(sizes[0], *self.total.shape)]  # of one draw's z, by level
         self.shapes += [self.outer.shape[::-2]] if self.outer else []
         self.width = sizes[0] * math.prod(self.outer.shape if self.outer else self.shapes[0])
 
     def products(self, weight: Array, Z: Columns) -> list[Array]:
         """Z'WZ: for the inner groups, and then between the levels and for the blocks."""
-        inner = [self.total(times(weight, a, b)) for k, a in enumerate(Z[0]) for b in Z[0][: k + 1]]
-        found = [np.stack(np.broadcast_arrays(*inner))[self.packed]]
+        own, rest = Z[: self.size], Z[self.size :]
+        inner = [self.total(times(weight, a, b)) for k, a in enumerate(own) for b in own[k:]]
+        found = [np.stack(np.broadcast_arrays(*inner))[places(self.size)]]
         if self.outer:
-            rest = [column for columns in Z[1:] for column in columns]
-            links = [_add(self.outer.links, weight, [(a, b) for b in rest]) for a in Z[0]]
+            links = [_add(self.outer.links, weight, [(a, b) for b in rest]) for a in own]
             squares = _add(self.outer.squares, weight, [(a, b) for a in rest for b in rest])
             found += [np.stack(np.broadcast_arrays(*links)), squares]
         return found
@@ -174,19 +172,19 @@ class Effects:
         each = (inverse_root(covariance.transpose(1, 2, 0)[..., None]) for covariance in priors)
         roots, constants = zip(*each, strict=True)
         precisions = [np.einsum("ak...,bk...->ab...", root, root) for root in roots]
-        sums = nu * np.stack([self.total(times(pull, column)) for column in Z[0]])
-        inner = _level(nu * products[0], precisions[0], sums, constants[0])
+        sums = nu * np.stack([self.total(times(pull, column)) for column in Z[: self.size]])
+        inner = Level(nu * products[0], precisions[0], sums, constants[0])
         if not (outer := self.outer):
             return [inner], np.empty(0)
         T = np.einsum("backi,bckis->ackis", (nu * inner.root)[..., outer.members], products[1])
         information = nu[..., None, None] * products[2] - (T.mT @ T).sum(axis=0)
-        sums = _add(outer.singles, pull, [[column] for columns in Z[1:] for column in columns])
+        sums = _add(outer.singles, pull, [[column] for column in Z[self.size :]])
         taken = np.einsum("acki,ackis->cks", inner.shift[..., outer.members], T)
         counts = [np.bincount(block, minlength=outer.shape[0]) for block, _ in outer.places]
         constant = np.hstack(constants[1:]) @ counts
         information, precision = information.transpose(2, 3, 0, 1), outer.precision(precisions[1:])
         sums = (nu[..., None] * sums - taken).transpose(2, 0, 1)
-        return [inner, _level(information, precision, sums, constant)], T
+        return [inner, Level(information, precision, sums, constant)], T
 
     def place(self, found: Map, z: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         """Each factor's effects, as (effect, draw, group), and each level's log terms."""
@@ -200,9 +198,8 @@ class Effects:
         rest = [above[slots, :, block].swapaxes(1, 2) for block, slots in outer.places]
         return [u, *rest], [terms, outer_terms]
 
-    def add(self, eta: Array, effects: Sequence[Array], Z: Columns) -> Array:
-        """The predictor `eta`, plus Zu."""
-        for u, rows, columns in zip(effects, self.codes, Z, strict=True):
-            for own, column in zip(u, columns, strict=True):
-                eta = eta + times(own.take(rows, axis=1), column)
-        return eta
+
+def add_effects(eta: Array, u: Sequence[Array], codes: Sequence[Indices], Z: Columns) -> Array:
+    """The predictor `eta`, plus Zu."""
+    spread = (one.take(rows, axis=1) for own, rows in zip(u, codes, strict=True) for one in own)
+    return sum(map(times, spread, Z), eta)

@@ -20,9 +20,9 @@ from ..density.model import Model
 from ..density.priors import Scale
 from ..density.target import BLOCK, Target
 from .design import Regressors, Rows, inspect_draws, spaced
-from .effects import Columns, Effects
+from .effects import Columns, Effects, add_effects
 from .groups import LKJ, Correlations, Groups, factors_of, split_bars
-from .model import GLM, GLMModel, Regression
+from .model import GLM, GLMModel, Regression, pooled
 from .priors import Priors, positive_law, zellner
 from ...support.callbacks import take
 from ...support.checks import check_size
@@ -83,35 +83,37 @@ REFITS = 12  # at most; reweighted least squares usually needs about five
 Placed: TypeAlias = tuple[list[Array], list[Array], Array]
 
 
+def _Z(regression: Regression, given: Values) -> Columns:
+    return [column for design in regression.designs[1:] for column in design.columns(given)]
+
+
 class MixedModel(GLMModel):
     """A regression with group effects, as a density of the other parameters and of any noise."""
 
     regular, kernel = True, "gibbs"
     alternatives = "Center the covariates of random slopes, or drop a random term."
     carried: Values = {}
+    newton = 0  # steps of each chain's own
 
     @np.errstate(all="ignore")
-    def __init__(
-        self, regression: Regression, priors: Priors, upstream: Draws, factors: list[Factor]
-    ) -> None:
-        self.regression, self.factors, order = regression, factors, regression.design.order
-        self.effects = Effects([f.codes[order] for f in factors], [len(f.names) for f in factors])
+    def __init__(self, whole: Regression, short: Regression, priors: Priors, upstream: Draws):
+        self.regression, self.short, factors = whole, short, whole.factors
+        self.effects = Effects(short.codes, [len(f.names) for f in factors])
         self.zero = {n: np.zeros((1, *s)) for n, s in zip(NOISE, self.effects.shapes, strict=False)}
         self.blank = {f.effects: np.zeros((1, len(f.labels), len(f.names))) for f in factors}
-        self.newton = 0
-        some = spaced(len(upstream), int(np.clip(BLOCK * 32 // len(order), 4, 32)))
+        some = spaced(len(upstream), int(np.clip(BLOCK * 32 // len(whole.restore), 4, 32)))
         given = self.prepare(take(upstream.values, some), len(some))
         average = {key: array.mean(axis=0, keepdims=True) for key, array in given.items()}
-        family, y = regression.family, np.atleast_2d(regression.column("y", average))
-        out_of = 1 + (family.has_trials if regression.trials is None else regression.trials)
+        family, y = short.family, np.atleast_2d(short.column("y", average))
+        out_of = family.has_trials + (1 if short.trials is None else short.trials)
         near = y if family.continuous else (y + 0.5) / out_of  # each outcome, inside its limits
         self._freeze(family.predictor(near), None, average)
-        super().__init__(regression, priors, upstream)
+        super().__init__(whole, short, priors, upstream)
         self.derivatives = None
         self.derived = self.integrated = [f.effects for f in factors] + self.derived
         self.steps, self.declared = dict(self.parameters), [*self.parameters, *self.derived]
         width = max(self.width, self.effects.width)  # a call costs much, so blocks may be larger
-        self.width = int(np.clip(BLOCK // 48, width // 4, width))
+        self.width = int(np.clip(BLOCK // 48, width // 4, width // 2 + 1))
         for f in factors:
             self.labels[f.effects] = (f.labels, pd.Index(f.names))[: 1 + (len(f.names) > 1)]
         self.example |= self.blank
@@ -125,16 +127,16 @@ class MixedModel(GLMModel):
 
     def _linearize(self, eta: Array, scale: Array | None, given: Values) -> tuple[Any, ...]:
         """The weights near `eta`; and `v` and `rest`, by which the working outcome follows `y`."""
-        family, y = self.regression.family.at(scale)[0], self.regression.column("y", given)
-        score, weight = family.kernel_derivatives(eta, y, self.regression.trials)
+        family, y = self.short.family.at(scale)[0], self.short.column("y", given)
+        score, weight = family.kernel_derivatives(eta, y, self.short.trials)
         v, weight = family.slopes(eta).v, weight.clip(0)
         return weight, v, score - y * v + weight * eta
 
     def _freeze(self, eta: Array, scale: Array | None, given: Values) -> None:
         """Take the working model at `eta` for all draws, with its Z'WZ if they all share Z."""
         self.eta, self.working = eta, self._linearize(eta, scale, given)
-        varies = any(design.keys for f in self.factors for design in f.designs)
-        self.products = [] if varies else self.effects.products(self.working[0], self._Z(given))
+        varies, Z = any(design.keys for design in self.short.designs[1:]), _Z(self.short, given)
+        self.products = [] if varies else self.effects.products(self.working[0], Z)
 
     def _pilot(self, given: Values, refits: int) -> None:
         """Fit the average draw, for a working model, a start, and the unit of each sd's ramp."""
@@ -148,7 +150,7 @@ class MixedModel(GLMModel):
                 break
         self.start = {name: known[name][0] for name in self.parameters}
         error = np.exp(x[0]) * np.fmin(np.diag(top.information[0]) ** -0.5, 1)
-        for parameter in (self.parameters[f.sd] for f in self.factors):
+        for parameter in (self.parameters[f.sd] for f in self.short.factors):
             parameter.law = Scale(parameter.law, error[parameter.columns])
 
     def _carry(self, given: Values, size: int) -> None:
@@ -164,23 +166,16 @@ class MixedModel(GLMModel):
         self.carried = {name: rng.choice([-1.0, 1.0], z.shape) for name, z in self.zero.items()}
         self.example |= self.carried  # so that it counts toward the limit on memory
 
-    def prepare(self, upstream: Values, size: int) -> Values:
-        designs = [self.regression.design, *(design for f in self.factors for design in f.designs)]
-        return {key: a for design in designs for key, a in design.prepare(upstream, size).items()}
-
-    def _Z(self, given: Values) -> Columns:
-        return [[c for design in f.designs for c in design.columns(given)] for f in self.factors]
-
     def _map(self, known: Values) -> Callable[[Values], Placed]:
         """The map from noise to effects, at the `known` parameters."""
-        regression, effects, (coef, scale) = self.regression, self.effects, self._own(known)
-        Z, y, nu = self._Z(known), regression.column("y", known), regression.family.at(scale)[1]
-        fixed, priors = regression.predictor(coef, known), [f.spread(known) for f in self.factors]
+        short, effects, (coef, scale) = self.short, self.effects, self._own(known)
+        Z, y, nu = _Z(short, known), short.column("y", known), short.family.at(scale)[1]
+        fixed, priors = short.predictor(coef, known), [f.spread(known) for f in short.factors]
 
         def place(noise: Values) -> Placed:
             held = self.zero | self.carried | noise
             u, terms = effects.place(found, [held[name] for name in self.zero])
-            return u, terms, effects.add(fixed, u, Z)
+            return u, terms, add_effects(fixed, u, short.codes, Z)
 
         weight, v, rest = self.working
         for step in range(self.newton + 1):
@@ -192,9 +187,9 @@ class MixedModel(GLMModel):
 
     def _heights(self, known: Values, placed: Placed) -> Values:
         """By level, the log density of each group or block, less the regression's remainder."""
-        regression, effects, (_, terms, eta) = self.regression, self.effects, placed
-        (family, nu), y = regression.family.at(self._own(known)[1]), regression.column("y", known)
-        terms[0] += nu * effects.total(family.kernel(eta, y, regression.trials))
+        short, effects, (_, terms, eta) = self.short, self.effects, placed
+        (family, nu), y = short.family.at(self._own(known)[1]), short.column("y", known)
+        terms[0] += nu * effects.total(family.kernel(eta, y, short.trials))
         if effects.outer:
             terms[1] += effects.outer.total(terms[0])
         return dict(zip(NOISE, terms, strict=False))
@@ -209,7 +204,7 @@ class MixedModel(GLMModel):
     def terms(self, known: Values, size: int) -> Array:
         """The marginal log-likelihood of each independent group or block, for a Gaussian."""
         known, outer = known | self._prepared(known, size), self.effects.outer
-        share = self.effects.total(np.full_like(self.eta, 1 / self.eta.size))
+        share = np.bincount(self.regression.codes[0])[None] / len(self.regression.restore)
         rest = self.regression.remainder(self._own(known)[1], known)[:, None]
         *_, heights = self._heights(known, self._map(known)(known)).values()
         return heights + rest * (outer.total(share) if outer else share)
@@ -218,13 +213,14 @@ class MixedModel(GLMModel):
     def evaluate(self, x: Array, given: Values) -> tuple[Array, Array]:
         known, log_prior = self.unpack(x, given)
         _, terms, eta = self._map(known)(known)
-        total = self.regression.total(eta, self._own(known)[1], given)
+        total = self.short.total(eta, self._own(known)[1], given)
         return log_prior, total + sum(level.sum(axis=1) for level in terms)
 
     def predictor(self, known: Values, given: Values) -> Array:
-        held = self.blank | known  # the example of a named module's mean precedes any effects
-        effects = [np.atleast_3d(held[f.effects]).transpose(2, 0, 1) for f in self.factors]
-        return self.effects.add(super().predictor(known, given), effects, self._Z(given))
+        # The example of a named module's mean precedes any effects.
+        held, whole = self.blank | known, self.regression
+        effects = [np.atleast_3d(held[f.effects]).transpose(2, 0, 1) for f in whole.factors]
+        return add_effects(super().predictor(known, given), effects, whole.codes, _Z(whole, given))
 
     @np.errstate(all="ignore")
     def values(self, x: Array, given: Values) -> Values:
@@ -232,7 +228,7 @@ class MixedModel(GLMModel):
         rng, known = np.random.default_rng(zlib.crc32(x.tobytes())), self.unpack(x, given)[0]
         fresh = (name for name in self.zero if name not in given)
         known |= {name: rng.normal(size=(len(x), *self.zero[name].shape[1:])) for name in fresh}
-        for f, u in zip(self.factors, self._map(known)(known)[0], strict=True):
+        for f, u in zip(self.short.factors, self._map(known)(known)[0], strict=True):
             known[f.effects] = u[0] if len(u) == 1 else u.transpose(1, 2, 0)
         known |= {name: mean(**known) for name, mean in self.spec.derived.items()}
         return {name: known[name] for name in self.declared}
@@ -278,18 +274,15 @@ class MixedGLM(GLM):
             )
         return super().bind(upstream, purpose)
 
-    def build(self, rows: Rows, upstream: Draws) -> Model:
+    def build(self, rows: Rows, upstream: Draws, pool: bool) -> Model:
         factors = [Factor(name, *bars, rows, upstream) for name, bars in self.bars.items()]
         upstream.check_new([name for f in factors for name in (f.sd, f.corr, f.effects)])
         ranked = sorted(factors, key=lambda f: -len(f.labels))
-        first = [*(f.codes for f in ranked), *(c for f in ranked for c in f.sample[0].T)]
-        regression = Regression(self, rows, upstream, first)
+        whole = Regression(self, rows, upstream, ranked)
         own = {key: key for f in factors for key in (f.sd, f.corr)}
         own |= {key.removeprefix(self.prefix): key for key in own}
         rest = {key: prior for key, prior in self.stated.items() if key not in own}
-        priors = Priors(regression.specimen(upstream), rest, self.prefix)
+        priors = Priors(whole.specimen(upstream), rest, self.prefix)
         for factor in factors:
             factor.add_priors(priors, {own[k]: p for k, p in self.stated.items() if k in own})
-            for design in factor.designs:
-                design.reorder(regression.design.order)
-        return MixedModel(regression, priors, upstream, ranked)
+        return MixedModel(whole, pooled(whole) if pool else whole, priors, upstream)
