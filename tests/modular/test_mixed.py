@@ -340,3 +340,8 @@ def test_a_pooled_gaussian_likelihood_is_the_dense_normal_density():
         root = stats.Covariance.from_cholesky(np.linalg.cholesky(covariance))
         expected = stats.multivariate_normal(Z @ known["coef"], root).logpdf(data.y)
         assert np.isclose(ours, expected, rtol=1e-8)
+
+
+def test_imputed_tables_in_place_of_the_data_are_sent_to_cut():
+    with pytest.raises(ValueError, match="one table.*imputed ones to cut"):
+        glm("y ~ w + (1 | g)", [DATA, DATA])

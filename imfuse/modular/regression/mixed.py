@@ -107,7 +107,7 @@ class MixedModel(GLMModel):
         family, y = short.family, np.atleast_2d(short.column("y", average))
         out_of = family.has_trials + (1 if short.trials is None else short.trials)
         near = y if family.continuous else (y + 0.5) / out_of  # each outcome, inside its limits
-        self._freeze(family.predictor(near), None, average)
+        self.working = self._linearize(eta := family.predictor(near), None, average)
         super().__init__(whole, short, priors, upstream)
         self.derivatives = None
         self.derived = self.integrated = [f.effects for f in factors] + self.derived
@@ -118,11 +118,11 @@ class MixedModel(GLMModel):
             self.labels[f.effects] = (f.labels, pd.Index(f.names))[: 1 + (len(f.names) > 1)]
         self.example |= self.blank
         if isinstance(family, Gaussian):
-            self._pilot(average, 1)
+            self._pilot(eta, average, 1)
         else:
             count = sum(z.size for z in self.zero.values())
             check_size(count, MAX_CARRIED, f"The number of effects in a {family.name} module")
-            self._pilot(average, REFITS)
+            self._pilot(eta, average, REFITS)
             self._carry(given, len(some))
 
     def _linearize(self, eta: Array, scale: Array | None, given: Values) -> tuple[Any, ...]:
@@ -132,20 +132,15 @@ class MixedModel(GLMModel):
         v, weight = family.slopes(eta).v, weight.clip(0)
         return weight, v, score - y * v + weight * eta
 
-    def _freeze(self, eta: Array, scale: Array | None, given: Values) -> None:
-        """Take the working model at `eta` for all draws, with its Z'WZ if they all share Z."""
-        self.eta, self.working = eta, self._linearize(eta, scale, given)
-        varies, Z = any(design.keys for design in self.short.designs[1:]), _Z(self.short, given)
-        self.products = [] if varies else self.effects.products(self.working[0], Z)
-
-    def _pilot(self, given: Values, refits: int) -> None:
+    def _pilot(self, eta: Array, given: Values, refits: int) -> None:
         """Fit the average draw, for a working model, a start, and the unit of each sd's ramp."""
         target, x = Target(self, given, 1), self.starts(np.zeros((1, self.dim)), given)
         for _ in range(refits):
             top = maximize(lambda at, rows: target(at, 0 * rows), x, tol=0.05, max_steps=20)
             x, known = top.x, self.unpack(top.x, given)[0]
-            change = self._map(known)({})[-1] - self.eta
-            self._freeze(self.eta + change.clip(-2, 2), self._own(known)[1], given)
+            change = self._map(known)({})[-1] - eta
+            eta = eta + change.clip(-2, 2)
+            self.working = self._linearize(eta, self._own(known)[1], given)
             if abs(change).max() < 0.2:
                 break
         self.start = {name: known[name][0] for name in self.parameters}
@@ -168,21 +163,20 @@ class MixedModel(GLMModel):
 
     def _map(self, known: Values) -> Callable[[Values], Placed]:
         """The map from noise to effects, at the `known` parameters."""
-        short, effects, (coef, scale) = self.short, self.effects, self._own(known)
+        short, (coef, scale) = self.short, self._own(known)
         Z, y, nu = _Z(short, known), short.column("y", known), short.family.at(scale)[1]
         fixed, priors = short.predictor(coef, known), [f.spread(known) for f in short.factors]
 
         def place(noise: Values) -> Placed:
             held = self.zero | self.carried | noise
-            u, terms = effects.place(found, [held[name] for name in self.zero])
+            u, terms = found([held[name].swapaxes(0, 1) for name in self.zero])
             return u, terms, add_effects(fixed, u, short.codes, Z)
 
         weight, v, rest = self.working
         for step in range(self.newton + 1):
             if step:
                 weight, v, rest = self._linearize(place(self.zero)[-1], scale, known)
-            products = self.products if self.products and not step else effects.products(weight, Z)
-            found = effects.solve(products, y * v + rest - weight * fixed, Z, priors, nu)
+            found = self.effects.solve(weight, y * v + rest - weight * fixed, Z, priors, nu)
         return place
 
     def _heights(self, known: Values, placed: Placed) -> Values:

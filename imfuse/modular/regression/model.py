@@ -39,6 +39,8 @@ class GLM(Spec):
         self, formula: str, data: TableLike, family: Family, scope: Mapping[str, Any], **given: Any
     ) -> None:
         super().__init__()
+        if isinstance(data, list | tuple) and any(hasattr(table, "columns") for table in data):
+            raise ValueError("data must be one table, with its gaps. Give the imputed ones to cut.")
         self.text, self.data, self.family = formula, as_table(data).copy(), family
         name, prior = given.pop("name", None), given.pop("prior", None)
         if name is not None and not (isinstance(name, str) and name.isidentifier()):
@@ -187,7 +189,7 @@ class Regression:
         self.fixed, self.restore = take(fixed, order), np.argsort(order)
         self.factors, self.codes = factors, [own[order] for own in codes]
         y, self.trials = self.fixed.get("y"), self.fixed.get("trials")
-        self.constant = None if y is None else self.family.constant(y, self.trials).sum()
+        self.constant = 0 if y is None else self.family.constant(y, self.trials).sum()
         self.tally = None if y is None else np.unique(y, return_counts=True)
 
     @cached_property
@@ -273,10 +275,11 @@ def pooled(whole: Regression) -> Regression:
     columns = [column for d in whole.designs for group in d.groups for column in group.fixed.T]
     columns += [column for name, column in whole.fixed.items() if rotate or name not in summed]
     alike = [d.spreads.get(key, rows) for d in whole.designs for key in {*d.keys, *d.inputs}]
-    new = np.diff([0 * rows, *whole.codes, *alike, *([] if rotate else columns)], prepend=-1)
-    starts = np.flatnonzero(new := new.any(axis=0))
+    steps = np.diff([0 * rows, *whole.codes, *alike, *([] if rotate else columns)], prepend=-1)
+    starts = np.flatnonzero(steps.any(axis=0))
     spanned = list({column.tobytes(): column for column in columns}.values())
-    kept = rows[rows - starts[new.cumsum() - 1] < (len(spanned) if rotate else 1)]
+    rank = rows - starts[starts.searchsorted(rows, "right") - 1]
+    kept = rows[rank < (len(spanned) if rotate else 1)]
     if 2 * len(kept) > len(rows):
         return whole
     short = copy(whole)
@@ -308,12 +311,11 @@ class GLMModel(Model):
         super().__init__(priors, upstream)
         self.notes = priors.notes + design.rows.notes
         self.reads = {*design.rows.names, *priors.prior}
-        self.width = max(len(short.design.order), self.dim**2 // 4, self.dim)
+        self.width = max(len((regression if prefix else short).design.order), self.dim**2 // 4, 4)
         self.derivatives, self.term_labels = self._derivatives, design.rows.data.index
         if prefix:
             self.steps[mean] = Batched(self._mean, [self.coef, *self.inputs], mean)
             self.labels[mean] = (self.term_labels,)
-            self.width = max(self.width, len(design.order) // 4)  # the mean has every row
 
     def prepare(self, upstream: Values, size: int) -> Values:
         return {k: a for d in self.regression.designs for k, a in d.prepare(upstream, size).items()}
