@@ -17,7 +17,7 @@ import pandas as pd
 from .families.base import Panel, StudyFamily, as_panel, join
 from .families.distributions import Binomial, Correlation, Poisson, Samples
 from .families.two_by_two import Risks
-from .inputs.labels import Labels, tidy
+from .inputs.labels import Labels
 from .methods.combination import Analysis, Combination
 from .methods.effects import Effects
 from .methods.fits import cochran
@@ -29,6 +29,7 @@ from ..support.checks import check_count, require
 from ..support.numbers import PAD, decimals_for, format_numbers, format_p, format_rows, typeset
 from ..support.plotting import BLACK, BLUE, GRAY, axes, literal, measure, wrap
 from ..support.results import Sheet
+from ..support.tables import tidy_label
 from ..support.types import Array, Axes, Indices, Mask, Range
 
 if TYPE_CHECKING:
@@ -155,7 +156,7 @@ def _results(rows: pd.DataFrame, panel: Panel, level: float, digits: int | None)
 # %% ../../nbs/fusion/07_forest.ipynb #6d1b234a
 def _subgroups(by: Any, studies: Labels) -> dict[str, Indices]:
     """The positions of each subgroup's studies."""
-    labels = pd.Series(studies.align(by, "by")).reset_index(drop=True).map(tidy)
+    labels = pd.Series(studies.align(by, "by")).reset_index(drop=True).map(tidy_label)
     rule = 'by must give every study a subgroup, if need be by .fillna("Not reported")'
     require(labels.notna(), rule, {"by": labels.to_numpy()}, labels=studies.names, unit="study")
     coded = labels.dtype.kind != "O"  # a number or True means nothing without the column's name

@@ -20,7 +20,7 @@ from .contours import Contour, Source, source_of
 from .forest import Forest
 from .fusing import Fused
 from .inputs.columns import LINE, Shape
-from .inputs.labels import refuse_repeats, tidy
+from .inputs.labels import refuse_repeats
 from .methods.combination import Analysis
 from .methods.effects import Effects
 from .methods.fits import NormalFit, cochran, selected
@@ -33,6 +33,7 @@ from .regions import Region
 from .studies import Studies, as_studies, roster_of
 from ..support.checks import check_choice, check_count, check_level, require
 from ..support.guarantees import Guarantee, Promise
+from ..support.tables import tidy_label
 from ..support.types import Array, Axes, Indices, Seed
 
 STEPS = 0, 1.645, 1.96  # selection on the sign, or on significance by a one- or two-sided test
@@ -230,7 +231,7 @@ def read_method(
         refuse_repeats(labels.names, panel.present)
     else:
         column, counts = pd.Series(labels.align(cluster, "cluster")), panel.present.any(axis=0)
-        names = pd.Index([tidy(label) for label in column], tupleize_cols=False)
+        names = pd.Index([tidy_label(label) for label in column], tupleize_cols=False)
         rule, given = "cluster must not be missing", {"cluster": column.to_numpy()}
         require(names.notna() | ~counts, rule, given, labels=labels.names, unit="study")
         if not names[counts].is_unique:  # a draw then costs ten times as much

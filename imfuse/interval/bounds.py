@@ -5,7 +5,6 @@
 # %% ../../nbs/interval/05_bounds.ipynb #9e766919
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Collection, Hashable
 from functools import partial
@@ -115,16 +114,9 @@ class BoundsFit(Result, Generic[_Witness]):
         raise NotImplementedError
 
     def _direction(self, name: Contrast) -> tuple[Array, Any]:
-        """One contrast and its label. A table's label will do, or a factor with one coefficient."""
-        if isinstance(name, str) and name not in self._names:
-            pattern = re.compile(rf"{re.escape(readable(name))}(: [^×]*)?")
-            own = [other for other in self._names if pattern.fullmatch(readable(other))]
-            name = own[0] if len(own) == 1 else name
+        """One contrast and its label."""
         direction, labels = read_contrast(name, self._names, one=True)
         return direction, labels[0]
-
-    def _position(self, name: Contrast) -> int:
-        return position(self._direction(name)[1], self._names)
 
     def _known(self, directions: Array) -> Extremes | None:
         """The extremes both ways, if they are among those of the coefficients."""
@@ -212,7 +204,7 @@ class BoundsFit(Result, Generic[_Witness]):
         """Draw the bounds and confidence intervals of `names`; by default, all but the constant."""
         pair = isinstance(names, tuple) and isinstance(self._names[0], tuple)
         names = [names] if pair or np.isscalar(names) else names
-        rows = self._slopes() if names is None else [*map(self._position, names)]
+        rows = self._slopes() if names is None else [position(name, self._names) for name in names]
         return draw_bounds(self.bounds.iloc[rows], self.conf_int(level).iloc[rows], level, ax)
 
     def _slopes(self) -> list[int]:
@@ -234,7 +226,7 @@ class BoundsFit(Result, Generic[_Witness]):
         if "conf_lower" in ends:
             pattern += "\n({2}, {3})"
             note = f"over {100 * level:g}% confidence intervals (jackknife errors, Student's t)."
-        body = pd.DataFrame({what.split()[0]: cells(pattern, ends, digits)}, ends.index)
+        body = pd.DataFrame({what.split()[0]: cells(pattern, ends.to_numpy(), digits)}, ends.index)
         return Sheet(body.rename(readable), self._facts(), [f"{what}, {note}"])
 
     def _facts(self) -> dict[str, str]:

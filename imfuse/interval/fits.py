@@ -25,7 +25,7 @@ from .glm.region import EstimateSet, Solver, holds, shadow
 from .inputs.outcomes import Typical, read_support
 from .plots import describe, draw_band, draw_breakdown, draw_region
 from ..support.checks import as_floats, listing, match_labels, require
-from ..support.design import Contrast, from_table, read_vector
+from ..support.design import Contrast, from_table, position, read_vector
 from ..support.errors import ConvergenceError
 from ..support.families import Family
 from ..support.linalg import check_rank
@@ -146,7 +146,7 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
 
         If the model has more coefficients, this is the convex hull of the region's shadow.
         """
-        pair = [self._position(x), self._position(y)]
+        pair = [position(name, self._names) for name in (x, y)]
         if pair[0] == pair[1]:
             raise ValueError(f"plot_region needs two different coefficients, but got {x!r} twice.")
         if not np.isfinite(bounds := self.bounds.iloc[pair]).all(axis=None):

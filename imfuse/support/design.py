@@ -9,6 +9,7 @@ __all__ = ['Contrast', 'OPTION_RULES', 'read_matrix', 'read_column', 'from_table
            'read_contrast']
 
 # %% ../../nbs/support/12_design.ipynb #e176fd63
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -37,6 +38,7 @@ from imfuse.support.formulas import (
     design_matrix,
     match_rows,
 )
+from .numbers import readable
 from .tables import TableLike, as_table, complete_rows, from_other_frame, used_columns
 from .types import Array, Indices, Mask
 
@@ -230,9 +232,13 @@ def read_vector(values: TableLike | ArrayLike, names: list[Any], name: str) -> A
 
 
 def position(name: Contrast, names: list[Any]) -> int:
-    """Where a coefficient is, given its name or that position."""
+    """Where a coefficient is, given that, its name, its label in a table, or its lone factor."""
     if name in names:
         return names.index(name)
+    label = re.compile(rf"{re.escape(readable(str(name)))}(: [^×]*)?")
+    own = [j for j, other in enumerate(names) if label.fullmatch(readable(other))]
+    if isinstance(name, str) and len(own) == 1:
+        return own[0]
     if isinstance(name, int | np.integer) and -len(names) <= name < len(names):
         return int(name) % len(names)
     raise ValueError(f"There is no coefficient {name!r}. The model has {listing(names, 20)}.")

@@ -19,7 +19,7 @@ import pandas as pd
 
 from .checks import check_count, check_level, listing
 from .numbers import readable, typeset
-from .results import Result, Sheet
+from .results import Result, Sheet, formatted
 
 if TYPE_CHECKING:
     from pandas.io.formats.style import Styler
@@ -161,11 +161,12 @@ def _joined(sheets: Mapping[str, Sheet]) -> tuple[pd.DataFrame, int]:
         headings = [name] if name and len(headings) == 1 else headings
         bodies.append(pd.DataFrame(body.to_numpy(), keys, headings))
         feet.append(pd.DataFrame({bodies[-1].columns[-1]: foot}, dtype=object))
-    body, foot = (pd.concat(parts, axis=1, sort=False) for parts in (bodies, feet))
+    body, foot = (
+        pd.concat(parts, axis=1, sort=False).loc[reduce(_merged, (part.index for part in parts))]
+        for parts in (bodies, feet)
+    )
     labels, rows = list[str](), list[tuple[str, ...]]()
-    for (label, _), row in (
-        body.loc[reduce(_merged, (b.index for b in bodies))].fillna("").iterrows()
-    ):
+    for (label, _), row in body.fillna("").iterrows():
         lines = list(itertools.zip_longest(*(cell.split("\n") for cell in row), fillvalue=""))
         labels += [label, *[""] * (len(lines) - 1)]
         rows += lines
@@ -174,7 +175,7 @@ def _joined(sheets: Mapping[str, Sheet]) -> tuple[pd.DataFrame, int]:
 
 # %% ../../nbs/support/19_publishing.ipynb #e365e57c
 def table(
-    results: Result | Mapping[str, Result],
+    results: Result | pd.DataFrame | Mapping[str, Result | pd.DataFrame],
     *,
     level: float = 0.95,
     digits: int | None = None,
@@ -189,7 +190,7 @@ def table(
     Parameters
     ----------
     results : result, or dict of results
-        Anything that the package returns. The keys of a dict head the columns.
+        Anything that the package returns; a DataFrame is shown whole. Keys head the columns.
     level : float
         The level of the intervals.
     digits : int, optional
@@ -211,11 +212,16 @@ def table(
     '[4.8, 15.2]'
     """
     named = results if isinstance(results, Mapping) else {"": results}
-    if not named or not all(isinstance(result, Result) for result in named.values()):
+    if not named or not all(isinstance(r, Result | pd.DataFrame) for r in named.values()):
         found = listing(type(result).__name__ for result in named.values())
         raise ValueError(f"table takes a result or a dict of results, but got {found or 'none'}.")
     digits = None if digits is None else check_count(digits, "digits", least=0, most=15)
-    sheets = {_line(k): result.__paper__(check_level(level), digits) for k, result in named.items()}
+    sheets = {
+        _line(key): Sheet(formatted(result, digits).astype(str).rename(readable), {}, [])
+        if isinstance(result, pd.DataFrame)
+        else result.__paper__(check_level(level), digits)
+        for key, result in named.items()
+    }
     frame, foot = _joined(sheets)
     new, used = {readable(old): _line(text) for old, text in (labels or {}).items()}, set[str]()
 

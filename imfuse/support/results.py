@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from .numbers import PAD, format_rows, readable
+from .numbers import PAD, SPREAD, decimals_for, format_rows, readable
+from .types import Array
 
 # %% ../../nbs/support/14_results.ipynb #e63a0a95
 # An estimate and its limits, which share their decimals.
@@ -43,15 +43,18 @@ class Sheet(NamedTuple):
     notes: list[str]
 
 
-def cells(pattern: str, rows: ArrayLike, digits: int | None) -> list[str]:
+def cells(pattern: str, rows: Array, digits: int | None) -> list[str]:
     """Each row of related numbers in a `pattern`, or nothing if they are all missing."""
-    texts = [[text.rstrip(PAD) for text in row] for row in format_rows(rows, digits)]
+    each = [decimals_for(row, 2) if digits is None else digits for row in rows]
+    usual = int(np.median(each))  # so that one limit near zero does not lengthen every row
+    each = [usual if d < usual <= d + SPREAD else d for d in each]
+    texts = [format_rows(row, d)[0] for row, d in zip(rows, each, strict=True)]
     return [pattern.format(*row) if any(row) else "" for row in texts]
 
 
 def estimates(table: pd.DataFrame, heading: str, digits: int | None) -> pd.DataFrame:
     """One column with each term's estimate over its `lower` and `upper` limits."""
-    values = table[["mean" if "mean" in table else "estimate", "lower", "upper"]]
+    values = table[["mean" if "mean" in table else "estimate", "lower", "upper"]].to_numpy()
     texts = cells("{}\n({}, {})", values, digits)
     return pd.DataFrame({heading: texts}, table.index).rename(readable)
 

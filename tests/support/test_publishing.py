@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 import imfuse as imf
+from imfuse.support.results import cells
 
 LABELS = [
     "Smith & Sons_2",
@@ -112,7 +113,7 @@ def test_labels_rename_a_coefficient_a_shown_label_or_a_variable(fit):
         imf.table(fit, labels={"rase": "Group"})
 
 
-@pytest.mark.parametrize("bad", [{}, [1], pd.DataFrame({"a": [1]}), {"a": 3}])
+@pytest.mark.parametrize("bad", [{}, [1], pd.Series([1]), {"a": 3}])
 def test_only_results_make_a_table(bad):
     with pytest.raises(ValueError, match="takes a result or a dict"):
         imf.table(bad)
@@ -163,3 +164,18 @@ def test_shared_notes_come_before_those_of_one_column():
     notes = imf.table({"A": imf.fuse(studies), "B": imf.fuse(studies, "min")}).notes
     owned = [note.startswith(("A: ", "B: ")) for note in notes]
     assert owned == sorted(owned) and 0 < sum(owned) < len(owned)
+
+
+def test_a_limit_near_zero_lengthens_only_its_own_row():
+    rows = np.array([[3.31, 2.52, 4.04], [1.26, 0.71, 1.83], [0.2532, 0.0077, 0.5979]])
+    assert cells("{} {} {}", rows, None) == [
+        "3.31 2.52 4.04",
+        "1.26 0.71 1.83",
+        "0.2532 0.0077 0.5979",
+    ]
+
+
+def test_a_data_frame_is_rounded_and_labelled(fit):
+    effects = fit.average_effect("race")[["lower", "upper"]]
+    frame = imf.table(effects, digits=3).frame
+    assert numbers(" ".join(frame.loc["race: white"])) == list(effects.iloc[0].round(3))

@@ -5,7 +5,6 @@
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #56f926c1
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterator, KeysView, Mapping, ValuesView
 from typing import Any, NamedTuple
 
@@ -15,11 +14,11 @@ from pandas.api.types import infer_dtype, is_list_like
 
 from .parameters import Names
 from ...support.checks import as_floats, listing, match_labels, require
-from ...support.tables import from_other_frame
+from ...support.tables import from_other_frame, tidy_label
 from ...support.types import Indices, Mask
 
 # %% auto #0
-__all__ = ['as_pandas', 'tidy', 'Labels', 'read_labels', 'refuse_repeats', 'absences', 'positions']
+__all__ = ['as_pandas', 'Labels', 'read_labels', 'refuse_repeats', 'absences', 'positions']
 
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #91ba8e01
 def as_pandas(values: Any, name: str) -> Any:
@@ -35,13 +34,6 @@ def as_pandas(values: Any, name: str) -> Any:
     if isinstance(values, Mapping):
         return pd.Series(values)
     return from_other_frame(values) if hasattr(values, "columns") else values
-
-
-def tidy(label: Any) -> Any:
-    """A label without stray spaces, and with its accents encoded in one way. Blank is missing."""
-    if not isinstance(label, str):
-        return label
-    return " ".join(unicodedata.normalize("NFC", label).split()) or None
 
 # %% ../../../nbs/fusion/inputs/03_labels.ipynb #5bb40ffe
 class Labels(NamedTuple):
@@ -130,7 +122,7 @@ def read_labels(names: Names, rows: pd.Index | None, count: int, mark: Any = Non
 def refuse_repeats(names: pd.Index, counted: Mask) -> None:
     """Raise if two studies that count in one fusion, a row of `counted`, share a name."""
     if (keys := names).dtype.kind not in "iuf":
-        keys = pd.Index([str(tidy(name)).casefold() for name in names])
+        keys = pd.Index([str(tidy_label(name)).casefold() for name in names])
     if keys.is_unique:
         return
     codes = keys.factorize(use_na_sentinel=False)[0]
