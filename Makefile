@@ -15,7 +15,7 @@ lab: $(READY)  ## the notebooks in JupyterLab
 test: $(READY)  ## every notebook, docstring example and quick test
 	$(PYTEST)
 
-test-slow: $(READY)  ## long simulations
+test-slow: $(READY)  ## long simulations, and the notebooks against the export
 	$(PYTEST) -m slow
 
 test-site: $(READY)  ## the site from `make docs`, and JupyterLab, in Chromium

@@ -10,6 +10,7 @@ from nbdev.test import nb_test_cells
 
 NBS = ROOT / "nbs"
 EXPORTS = {"export", "exports", "exporti"}
+SLOW = pytest.mark.slow
 
 
 def runs():
@@ -18,10 +19,9 @@ def runs():
             continue
         text, name = path.read_text(encoding="utf-8"), path.relative_to(NBS).with_suffix("")
         yield pytest.param(path, "notebook", id=f"{name.as_posix()}-notebook")
-        if "#| default_exp" in text:
-            yield pytest.param(path, "library", id=f"{name.as_posix()}-library")
-        if "#| slow" in text:
-            yield pytest.param(path, "slow", id=f"{name.as_posix()}-slow", marks=pytest.mark.slow)
+        for mode, sign in ("library", "#| default_exp"), ("slow", "#| slow"):
+            if sign in text:
+                yield pytest.param(path, mode, id=f"{name.as_posix()}-{mode}", marks=SLOW)
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")

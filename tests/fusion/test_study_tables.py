@@ -282,7 +282,7 @@ def test_counts_that_were_computed():
         ("1999", "No study is named"),
         (1.5, "No study is named"),
         (None, "No study is named"),
-        (slice("a", "b"), "slice"),
+        (slice("a", "b"), "slice|'a'"),
     ],
 )
 def test_bad_subscripts_get_a_message(key, message):

@@ -56,7 +56,7 @@ def test_shares_agree_with_the_reference(name, cholesterol):
     np.testing.assert_allclose(fit.breakdown(term, typical=150), shares, atol=1e-3)
     parts = {AGES.get(k) or float(k): part for k, part in known["width_by_group"].items()}
     pd.testing.assert_series_equal(
-        fit.width(term, by=by)[:4].reset_index(drop=True),
+        fit.width(term, by=by).iloc[:4].reset_index(drop=True),
         pd.Series(parts.values(), name=term),
         rtol=1e-3,
     )
