@@ -52,10 +52,7 @@ def monte_carlo_error(table: Array, origin: Origin | None) -> Array:
         chains = origin.chains if count % origin.chains == 0 else 1
         series = ((means - means[0])[:, varies] / sd[varies]).T.reshape(varies.sum(), chains, -1)
         found = array_stats.ess(series, chain_axis=1, draw_axis=2, method="mean")
-        lag = (means[1:] * means[:-1]).mean(axis=0)[varies] / sd[varies] ** 2
-        # Independent draws meet one of these two conditions in about 1% of runs, at any length.
-        sticky = (lag * count**0.5 > 2.5) | (np.log(count / found) * count**0.5 > 15)
-        ess[varies] = np.where(sticky, np.minimum(found, count), count)
+        ess[varies] = np.minimum(found, count)
     return np.asarray(np.maximum(sd / np.sqrt(ess), independent))
 
 # %% ../../nbs/modular/06_posterior.ipynb #8b1f25e0
