@@ -245,9 +245,7 @@ class Posterior(Result):
                 return frozen(self.to_frame([name])[name])
             except ValueError as error:
                 raise KeyError(*error.args) from None
-        view = self._draws.values[name].view()
-        view.flags.writeable = False
-        return view
+        return np.lib.stride_tricks.as_strided(self._draws.values[name], writeable=False)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._draws.values)

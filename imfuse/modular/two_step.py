@@ -267,15 +267,14 @@ class Pair(NamedTuple):
 def fit_pair(specs: list[Spec], paired: Paired, purpose: str) -> Pair:
     """Maximize each module's likelihood in turn. `purpose` names the caller in an error."""
     rng = np.random.default_rng(0)  # only for starting points; an estimate takes no seed
-    models = [specs[0].bind(Draws(), purpose)]
-    counts = [_count_terms(models[0])]
-    one = summit(models[0], Draws(), rng)
+    first = specs[0].bind(Draws(), purpose)
+    count, one = _count_terms(first), summit(first, Draws(), rng)
     z = np.r_[np.zeros((1, len(one.x))), rng.standard_normal((31, len(one.x))) / 4]
-    upstream = Draws(one.values(z, one.repeated(32)), models[0].labels)
-    models.append(specs[1].bind(upstream, purpose))
-    counts.append(_count_terms(models[1]))
-    units = read_units(paired, counts, [model.term_labels for model in models])
-    fewest, two = crowd(one, units[0]), summit(models[1], upstream, rng)
+    upstream = Draws(one.values(z, one.repeated(32)), first.labels)
+    second = specs[1].bind(upstream, purpose)
+    counts, labels = [count, _count_terms(second)], [first.term_labels, second.term_labels]
+    units = read_units(paired, counts, labels)
+    fewest, two = crowd(one, units[0]), summit(second, upstream, rng)
     return Pair(one, two, units, min(fewest, crowd(two, units[1])))
 
 # %% ../../nbs/modular/10_two_step.ipynb #cab360d2

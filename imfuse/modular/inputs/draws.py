@@ -8,7 +8,6 @@ __all__ = ['DrawsLike', 'LEVELS', 'APART', 'SURE', 'RANKED', 'TUNED', 'MOST_CHAI
 
 # %% ../../../nbs/modular/inputs/01_draws.ipynb #a370fea4
 import itertools
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -18,11 +17,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from ..density.draws import OURS, WRITTEN, Draws, Labels
-from ...support.callbacks import take
+from ..density.draws import OURS, WRITTEN, Draws
 from ...support.checks import align, as_floats, listing, require
 from ...support.tables import from_other_frame
-from ...support.types import Indices, Values
+from ...support.types import Indices
 
 DrawsLike: TypeAlias = "pd.DataFrame | Mapping[Any, Any] | Sequence[pd.DataFrame]"
 
@@ -119,13 +117,13 @@ def _check_chains(draws: Draws, chain: Indices, names: pd.Index) -> None:
 
 def _by_chain(draws: Draws, keys: pd.DataFrame, *, check: bool = True) -> Draws:
     """The draws in the order of their `keys`, with the number of equally long chains."""
-    values = take(draws.values, keys.index.to_numpy())
+    draws = draws.take(keys.index.to_numpy())
     if not (chains := [key for key in _CHAINS if key in keys]):
-        return Draws(values, draws.labels)
+        return draws
     chain, names = pd.factorize(keys[chains[0]])
     if check and chains == ["chain"] and len(names) > 1:
-        _check_chains(Draws(values, draws.labels), chain, names)
-    return Draws(values, draws.labels, 1 if np.ptp(np.bincount(chain)) else len(names))
+        _check_chains(draws, chain, names)
+    return Draws(draws.values, draws.labels, 1 if np.ptp(np.bincount(chain)) else len(names))
 
 # %% ../../../nbs/modular/inputs/01_draws.ipynb #e005e922
 MOST_CHAINS, LEAST_STEPS = 16, 50  # an array this short and this wide may be chains by draws
@@ -183,7 +181,7 @@ def _cells(texts: list[str | None]) -> list[tuple[str, ...]]:
     """Each element's label on each axis. Commas part numbers, or text that fills a grid."""
     cells = [() if text is None else tuple(map(str.strip, text.split(","))) for text in texts]
     sizes = [len(set(axis)) for axis in zip(*cells, strict=False)]
-    grid = min(sizes, default=0) > 1 and math.prod(sizes) == len(cells)
+    grid = min(sizes, default=0) > 1 and np.prod(sizes) == len(cells)
     numbers = all(part.isdecimal() for cell in cells for part in cell)
     whole = not numbers and not (grid and len(set(map(len, cells))) == 1)
     return [() if text is None else (text,) for text in texts] if whole else cells
@@ -262,18 +260,17 @@ def from_dataset(data: Any) -> Draws:
     ours = OURS.items() <= data.attrs.items()
     chains = [dim for dim in data.dims if dim == "chain" or not ours and _plain(dim) in _CHAINS]
     lead = chains + counters[:1]
-    values: Values = {}
-    labels: Labels = {}
+    draws = Draws()
     for key, array in data.data_vars.items():
         name = array.attrs.get("name", key) if ours else str(key)
         absent = {dim: data.sizes[dim] for dim in lead if dim not in array.dims}
         array = array.expand_dims(absent).transpose(*lead, ...)
-        values[name] = as_draws(array.to_numpy().reshape(-1, *array.shape[len(lead) :]), name)
-        labels[name] = tuple(array.indexes.get(dim) for dim in array.dims[len(lead) :])
+        draws.values[name] = as_draws(array.to_numpy().reshape(-1, *array.shape[len(lead) :]), name)
+        draws.labels[name] = tuple(array.indexes.get(dim) for dim in array.dims[len(lead) :])
     _check_weights([n for n in data.variables if not ours and {*data[n].dims} <= {*lead}])
     index = pd.MultiIndex.from_product([range(data.sizes[dim]) for dim in lead], names=lead)
     keys = _numbering(pd.DataFrame(index=data.get_index("sample") if lead == ["sample"] else index))
-    return _by_chain(Draws(values, labels), keys, check=not ours)
+    return _by_chain(draws, keys, check=not ours)
 
 # %% ../../../nbs/modular/inputs/01_draws.ipynb #df57cdf7
 def read_draws(source: Any) -> Draws:

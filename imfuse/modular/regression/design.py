@@ -80,20 +80,16 @@ class Rows:
         numbers = self.levels.keys().isdisjoint(names)
         together = numbers and elementwise(code, [*names, *held], self.context)
         hold: Any = np.asarray if together else pd.Series  # a formula's .std() is pandas'
-        known = self.context | {
-            name: hold(_widened(column.infer_objects().to_numpy())) for name, column in held.items()
-        }
-        at = partial(self._value, code, known, hold)
+        columns = {name: hold(_widened(held[name].infer_objects().to_numpy())) for name in held}
+        at = partial(self._value, code, self.context | columns, hold)
         try:
             value = at(self.positions, **{name: self.first[name][0] for name in names})
         except Exception:  # formulaic knows more functions, and explains real mistakes
             return None
         if value.ndim > 1:
             return None
-        if value.size != len(self.data):
-            raise ValueError(
-                f"{code} has {value.size} values, but the data have {len(self.data)} rows."
-            )
+        if value.size != (count := len(self.data)):
+            raise ValueError(f"{code} has {value.size} values, but the data have {count} rows.")
         boolean = value.dtype == bool
         if together and len(names) == 1 and held.columns.empty:
             whole = partial(at, {names[0]: slice(None)})
@@ -293,11 +289,8 @@ class Regressors:
         spreads = {key: found.elements for key, found in self.inputs.items()}
         if self.rebuilt:
             spreads |= dict.fromkeys(self.rebuilt.design.names, self.rebuilt.elements)
-        self.spreads = {
-            key: elements[order]
-            for key, elements in spreads.items()
-            if elements is not None and (elements[order] != np.arange(len(order))).any()
-        }
+        ordered = {key: at[order] for key, at in spreads.items() if at is not None}
+        self.spreads = {key: at for key, at in ordered.items() if (at != np.arange(len(at))).any()}
 
     def prepare(self, upstream: Values, size: int) -> Values:
         """The value of every input, for `size` draws."""

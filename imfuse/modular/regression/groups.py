@@ -20,7 +20,7 @@ from .priors import stated_law
 from ...support.checks import listing, require
 from ...support.expressions import code_of, parse
 from ...support.formulas import read_formula
-from ...support.tables import used_columns
+from ...support.tables import check_distinct, tidy_label, used_columns
 from ...support.types import Array, Indices
 
 # %% ../../../nbs/modular/regression/04_groups.ipynb #29817d22
@@ -81,16 +81,12 @@ def _read_groups(columns: Sequence[str], data: pd.DataFrame) -> Groups:
     for name in columns:
         table = used_columns(data, [name]) if name in data else data.index.to_frame()
         held = table[name].astype(object)  # so that a categorical's own order is not the groups'
-        codes, labels = pd.factorize(held, sort=True)
-        labels = pd.Index(list(labels), name=name)
-        text = pd.Index([str(label) for label in labels]).str.strip().str.normalize("NFC")
         rule, remedy = "Every row needs a group", "Drop such rows, or give them one."
-        present = np.append(text != "", False)[codes]
+        present = held.map(tidy_label).notna()
         require(present, rule, {name: np.asarray(held)}, labels=data.index, remedy=remedy)
-        if text.has_duplicates:
-            alike = listing(labels[text.duplicated(keep=False)])
-            raise ValueError(f"The groups {alike} of {name!r} look alike. Merge or rename them.")
-        found.append((codes, labels))
+        codes, labels = pd.factorize(held, sort=True)
+        check_distinct(labels, f"groups of {name!r}")
+        found.append((codes, pd.Index(list(labels), name=name)))
     cells, codes = np.unique([codes for codes, _ in found], axis=1, return_inverse=True)
     if cells.shape[1] < 2:
         raise ValueError(f"{':'.join(columns)!r} has one group, but a random effect needs several.")
