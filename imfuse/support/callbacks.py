@@ -37,11 +37,10 @@ def arguments(function: Callable[..., Any], known: Collection[str], what: str) -
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             return list(known)
+        required = parameter.default is parameter.empty
         if name in known:
             names.append(name)
-        elif (
-            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
-        ):
+        elif required and parameter.kind is not parameter.VAR_POSITIONAL:
             raise ValueError(
                 f"{what} takes {name!r}, but no parameter, derived quantity or upstream draw has "
                 f"that name. The names it may use are: {listing(known, 20) or 'none'}."

@@ -176,9 +176,8 @@ def check_count(value: Any, name: str, *, least: int = 1, most: float = np.inf) 
 def check_size(size: float, limit: float, what: str, remedy: str = "") -> None:
     """Refuse a job past a stated limit, before its memory is allocated."""
     if size > limit:
-        raise ValueError(
-            f"{what} is {size:,.0f}, over the limit of {limit:,.0f}. {remedy}".rstrip()
-        )
+        message = f"{what} is {size:,.0f}, over the limit of {limit:,.0f}. {remedy}"
+        raise ValueError(message.rstrip())
 
 
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:

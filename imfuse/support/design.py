@@ -18,26 +18,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from imfuse.support.checks import (
-    align,
-    as_floats,
-    check_choice,
-    index_of,
-    is_count,
-    is_positive,
-    listing,
-    match_labels,
-    require,
-)
+from . import checks, formulas
+from .checks import align, as_floats, check_choice, listing, match_labels, require
 from .families import Family, Rule
-from imfuse.support.formulas import (
-    Design,
-    Formula,
-    check_finite,
-    check_new_rows,
-    design_matrix,
-    match_rows,
-)
+from .formulas import Design, Formula
 from .numbers import readable
 from .tables import TableLike, as_table, complete_rows, from_other_frame, used_columns
 from .types import Array, Indices, Mask
@@ -78,9 +62,9 @@ def _is_weight(values: Array) -> Mask:
 OPTION_RULES: dict[str, Rule] = {
     "weights": (_is_weight, "weights must be finite and not negative"),
     "freq_weights": (_is_weight, "freq_weights must be finite and not negative"),
-    "exposure": (is_positive, "exposure must be positive and finite"),
+    "exposure": (checks.is_positive, "exposure must be positive and finite"),
     "offset": (np.isfinite, "offset must be finite"),
-    "trials": (is_count, "trials must be a count"),
+    "trials": (checks.is_count, "trials must be a count"),
 }
 
 
@@ -157,7 +141,7 @@ class ModelInput:
             if lacking := [name for name in needed if name not in table]:
                 raise ValueError(f"rows needs a column for {listing(lacking)}.")
             fitted = self.given["data"].assign(**{n: np.asarray(v) for n, v in outside.items()})
-            check_new_rows(self.design, fitted, table)
+            formulas.check_new_rows(self.design, fitted, table)
             return self.design.matrix(table, context), table
         X = np.atleast_2d(read_vectors(rows, self.names, "rows"))
         return X, rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(X)
@@ -173,7 +157,7 @@ def keep_rows(given: Mapping[str, Any], rows: Mask | Indices) -> dict[str, Any]:
         if isinstance(value, list | tuple):
             kept[name] = [value[i] for i in at]
         elif np.ndim(value):
-            kept[name] = np.asarray(value)[at] if index_of(value) is None else value.iloc[at]
+            kept[name] = np.asarray(value)[at] if checks.index_of(value) is None else value.iloc[at]
     return kept
 
 
@@ -184,7 +168,7 @@ def read_arrays(inputs: Mapping[str, Any], nan_policy: str) -> ModelInput:
     X, names = read_matrix(given.pop("X"))
     kept = np.asarray(~np.isnan(X).any(axis=1) | (nan_policy == "raise"))
     X, labels = X[kept], (pd.RangeIndex(len(X)) if labels is None else labels)[kept]
-    check_finite(X, names, labels, _OMIT)
+    formulas.check_finite(X, names, labels, _OMIT)
     return ModelInput(X, names, labels, keep_rows(given, kept), kept)
 
 
@@ -193,12 +177,12 @@ def read_table(
     data: pd.DataFrame,
     options: Mapping[str, Any],
     nan_policy: str,
-    build: Callable[..., tuple[Array, Design]] = design_matrix,
+    build: Callable[..., tuple[Array, Design]] = formulas.design_matrix,
 ) -> ModelInput:
     """The rows of a model with a formula. `build` makes its matrix, as `design_matrix` does."""
     check_choice(nan_policy, "nan_policy", ["raise", "omit"])
     kept = complete_rows(data, formula.right_names if nan_policy == "omit" else [])
-    formula = match_rows(formula, data, kept)
+    formula = formulas.match_rows(formula, data, kept)
     given = keep_rows(from_table(options, data), kept)
     if not len(data := given["data"]):
         raise ValueError("The data have no usable rows.")
@@ -213,9 +197,8 @@ def read_vectors(values: TableLike | ArrayLike, names: list[Any], name: str) -> 
         given = values.axes[-1]
         # Default labels on both sides say nothing, so they are matched by position.
         if not (isinstance(given, pd.RangeIndex) and names == [f"x{j}" for j in given]):
-            values = values.take(
-                match_labels(pd.Index(names), given, "X", name), axis=values.ndim - 1
-            )
+            order = match_labels(pd.Index(names), given, "X", name)
+            values = values.take(order, axis=values.ndim - 1)
     vectors = np.atleast_1d(as_floats(values, name))
     if vectors.ndim > 2 or vectors.shape[-1] != len(names):
         raise ValueError(f"{name} must have {len(names)} entries, but has shape {vectors.shape}.")

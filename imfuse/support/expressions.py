@@ -171,9 +171,7 @@ def elementwise(code: str, columns: Collection[str], known: Mapping[str, Any]) -
             plain = name in _BY_ROW or isinstance(function, np.ufunc) and not function.signature
             return plain and all(map(safe, [*node.args, *node.keywords]))
         simple = ast.Name | ast.BinOp | ast.UnaryOp | ast.Compare | ast.keyword
-        across = isinstance(getattr(node, "op", None), ast.MatMult)
-        return (
-            isinstance(node, simple) and not across and all(map(safe, ast.iter_child_nodes(node)))
-        )
+        across = isinstance(getattr(node, "op", None), ast.MatMult) or not isinstance(node, simple)
+        return not across and all(map(safe, ast.iter_child_nodes(node)))
 
     return safe(parse(code).tree)

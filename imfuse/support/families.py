@@ -55,11 +55,11 @@ class Family:
 
     def mean(self, eta: Array) -> Array:
         """The inverse of the link."""
-        raise NotImplementedError
+        return np.exp(eta)
 
     def predictor(self, mean: Array) -> Array:
-        """The link."""
-        raise NotImplementedError
+        """The link: the logarithm, unless a family has another."""
+        return np.log(mean)
 
     def variance(self, mean: Array) -> Array:
         """The variance, up to the dispersion."""
@@ -265,12 +265,6 @@ class NegativeBinomial(Family):
 
     alpha: Curve = 1
 
-    def mean(self, eta: Array) -> Array:
-        return np.exp(eta)
-
-    def predictor(self, mean: Array) -> Array:
-        return np.log(mean)
-
     def variance(self, mean: Array) -> Array:
         return mean + self.alpha * mean**2
 
@@ -423,9 +417,7 @@ def _link_name(link: Any) -> str | float:
     if isinstance(link, str):
         return _STATSMODELS_NAMES.get(link.lower(), link.lower())
     link = link() if isinstance(link, type) else link
-    if not hasattr(link, "power"):
-        return type(link).__name__.lower()
-    return _power_name(link.power)
+    return _power_name(link.power) if hasattr(link, "power") else type(link).__name__.lower()
 
 
 def _power_name(power: float) -> str | float:

@@ -21,15 +21,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from . import tables
 from .checks import as_floats, check_size, index_of, listing, match_labels, require
 from .expressions import code_of, elementwise, evaluate, names_in, parse, provided
-from imfuse.support.tables import (
-    check_categories,
-    check_distinct,
-    dates_error,
-    tidy_column,
-    used_columns,
-)
+from .tables import tidy_column, used_columns
 from .types import Array, Indices, Mask
 
 if TYPE_CHECKING:
@@ -115,20 +110,16 @@ def _used_by_row(node: ast.AST, context: Mapping[str, Any], data: pd.DataFrame) 
     sized = np.ndarray | pd.Series | pd.DataFrame | list | tuple
     if not (held := {name for name in names if isinstance(context.get(name), sized)}):
         return set()
+    outside = names <= {"np", *context}
     match node:
         case ast.Call(ast.Attribute(owner, "map" | "replace" | "isin")):
             return _used_by_row(owner, context, data)
-        case ast.Name() | ast.Subscript() | ast.Attribute() | ast.Call() if names <= {
-            "np",
-            *context,
-        }:
+        case ast.Name() | ast.Subscript() | ast.Attribute() | ast.Call() if outside:
             value = eval(compile(ast.Expression(node), "<formula>", "eval"), {"np": np, **context})
             labelled = index_of(value) is not None and data.index.isin(value.index).all()
             if not callable(value):
                 return held if labelled or np.shape(value)[:1] == (len(data),) else set()
-    return set().union(
-        *(_used_by_row(child, context, data) for child in ast.iter_child_nodes(node))
-    )
+    return {n for child in ast.iter_child_nodes(node) for n in _used_by_row(child, context, data)}
 
 
 def match_rows(formula: Formula, data: pd.DataFrame, kept: Mask | Indices) -> Formula:
@@ -208,13 +199,13 @@ def _coded(value: Any, text: str, whole: bool, labels: pd.Index, remedy: str) ->
         column = column.astype(int)  # a level is named 2, as it was given, and not 2.0
     column = column.astype("category") if marked else tidy_column(column)
     if column.dtype.kind in "mM":
-        raise dates_error(text)
+        raise tables.dates_error(text)
     if column.dtype == np.float64:
         return column, 1
     require(column.notna(), _PRESENT, {text: np.nan}, labels=labels, remedy=remedy)
     both, boolean = pd.CategoricalDtype([False, True]), column.dtype == np.bool_
     column = column.astype(both) if boolean else column.cat.remove_unused_categories()
-    check_distinct(levels := column.cat.categories, f"categories of {text}")
+    tables.check_distinct(levels := column.cat.categories, f"categories of {text}")
     return FactorValues(column, metadata=marks) if marked else column, max(len(levels) - 1, 1)
 
 # %% ../../nbs/support/11_formulas.ipynb #19488088
@@ -319,7 +310,7 @@ def design_matrix(
     for name, column in columns.items():
         text = column.dtype == "category" and used[name].dtype != "category"
         if text and {name, f"I({name})"} & design.codes.keys():
-            check_categories(column)
+            tables.check_categories(column)
     X, spec = _materialize(design, columns, data.index, remedy)
     return X, replace(design, spec=spec)
 
@@ -330,11 +321,10 @@ def check_new_rows(design: Design, fitted: pd.DataFrame, new: pd.DataFrame) -> N
     if not codes or new.equals(fitted):
         return
     apart = [_columns(rows, design) for rows in (fitted, new)]
-    together = {
-        name: pd.concat([part[name] for part in apart], ignore_index=True) for name in apart[0]
-    }
+    together = dict(pd.concat(map(pd.DataFrame, apart), ignore_index=True))
     for code in codes:
-        *each, whole = (_as_frame(_value(code, columns, design)) for columns in [*apart, together])
+        values = (_value(code, columns, design) for columns in [*apart, together])
+        *each, whole = (pd.DataFrame(getattr(value, "__wrapped__", value)) for value in values)
         stacked = pd.concat(each, ignore_index=True)
         numbers = all(dtype.kind == "f" for dtype in [*whole.dtypes, *stacked.dtypes])
         same = partial(np.allclose, rtol=1e-10, atol=0) if numbers else np.array_equal
@@ -343,7 +333,3 @@ def check_new_rows(design: Design, fitted: pd.DataFrame, new: pd.DataFrame) -> N
                 f"The term {code} depends on the other rows, so it means something else for new "
                 "ones. Use center() or scale(), which remember the data, or make it a column."
             )
-
-
-def _as_frame(value: Any) -> pd.DataFrame:
-    return pd.DataFrame(getattr(value, "__wrapped__", value))

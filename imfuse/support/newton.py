@@ -68,10 +68,8 @@ def finite_differences(
         if rough:
             mixed = up[:, i] + up[:, j] - center - _shifted(objective, x, rows, shifts[None])[0]
         else:
-            joint = 2 * center - _shifted(objective, x, rows, np.stack([shifts, -shifts])).sum(
-                axis=0
-            )
-            mixed = (joint - bend[:, i] - bend[:, j]) / 2
+            both = _shifted(objective, x, rows, np.stack([shifts, -shifts])).sum(axis=0)
+            mixed = (2 * center - both - bend[:, i] - bend[:, j]) / 2
         information[:, i, j] = information[:, j, i] = mixed
     return (up - down) / (2 * steps), information / (steps[:, :, None] * steps[:, None, :]), steps
 
@@ -146,18 +144,13 @@ def maximize(
     information = np.full((*x.shape, x.shape[1]), np.nan)
     converged, steps = np.zeros(len(x), dtype=bool), 1e-3 * (1 + abs(x))
     rows = np.flatnonzero(np.isfinite(value))
+    rough = tol >= 1
     for _ in range(max_steps):
         if not rows.size:
             break
         if derivatives is None:
             gradient, bend, steps[rows] = finite_differences(
-                objective,
-                x[rows],
-                rows,
-                steps[rows],
-                value=value[rows],
-                rough=tol >= 1,
-                links=links,
+                objective, x[rows], rows, steps[rows], value=value[rows], rough=rough, links=links
             )
         else:
             gradient, bend = derivatives(x[rows], rows)
@@ -168,7 +161,7 @@ def maximize(
         distance, expected = (gradient * step).sum(axis=1), value[rows]
         moved = _climb(objective, x, value, rows, step, room=300 if derivatives is None else 1)
         surprise = abs(value[rows] - expected - distance / 2)
-        converged[rows] = (distance < tol) | ((tol >= 1) & (surprise < 0.1 * np.sqrt(distance)))
-        stalled = (tol >= 1) & (value[rows] - expected < 0.02)  # as on a kink
+        converged[rows] = (distance < tol) | (rough & (surprise < 0.1 * np.sqrt(distance)))
+        stalled = rough & (value[rows] - expected < 0.02)  # as on a kink
         rows = rows[moved & ~converged[rows] & ~stalled]
     return Optimum(x, value, information, converged)

@@ -32,13 +32,12 @@ COLORS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, BLACK)
 def panels(
     columns: int = 1, rows: int = 1, *, size: tuple[float, float] | None = None, **options: Any
 ) -> list[Axes]:
-    """A new figure's axes, row by row. `size` is in inches; `options` go to `plt.subplots`."""
+    """A new figure's axes, row by row. `size` is in inches; `options` go to `subplots`."""
     import matplotlib.pyplot as plt
 
     size = size or (6.4 if columns == 1 else 8.0, 0.6 + 2.8 * rows)
-    _, grid = plt.subplots(
-        rows, columns, figsize=size, layout="constrained", squeeze=False, **options
-    )
+    figure = plt.figure(figsize=size, layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False, **options)
     for ax in grid.flat:
         ax.set_prop_cycle(color=COLORS)
         ax.spines[["top", "right"]].set_visible(False)

@@ -107,9 +107,8 @@ class Table:
     def to_markdown(self, path: File | None = None) -> str:
         """A pipe table and its notes, as text that is also written to any `path`."""
         align = ["left", *["center"] * self.frame.shape[1]]
-        text = self._escaped(_markdown).to_markdown(
-            index=False, colalign=align, disable_numparse=True
-        )
+        frame = self._escaped(_markdown)
+        text = frame.to_markdown(index=False, colalign=align, disable_numparse=True)
         return _written(f"{text}\n\n{_markdown(' '.join(self.notes))}\n", path)
 
     def to_excel(self, path: File) -> None:
@@ -235,11 +234,8 @@ def table(
     if unused := [old for old in new if old not in used]:
         rows = listing(filter(None, frame.index), 20)
         raise ValueError(f"labels has {listing(unused)}, but the rows are {rows}.")
-    owners = {
-        note: [k for k in sheets if note in sheets[k].notes]
-        for s in sheets.values()
-        for note in s.notes
-    }
+    said = (note for sheet in sheets.values() for note in sheet.notes)
+    owners = {note: [key for key in sheets if note in sheets[key].notes] for note in said}
     ranked = sorted(owners.items(), key=lambda item: len(item[1]) < len(sheets))  # shared first
     notes = [n if len(by) == len(sheets) else f"{', '.join(by)}: {n}" for n, by in ranked]
     return Table(frame, [*map(_line, notes)], foot)

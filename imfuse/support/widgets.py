@@ -15,13 +15,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .errors import ConvergenceError
 from .plotting import literal, wrap
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .types import Axes
 
 # %% auto #0
 __all__ = ['Choice', 'Subset', 'Resample', 'explore', 'state']
@@ -66,9 +64,8 @@ class Subset(Choice):
         texts = [escape(str(value)).translate(apart) for value in self.values]
         options = {"indent": False, "description_allow_html": True, "layout": widgets.Layout()}
         ticks = [widgets.Checkbox(True, description=text, **options) for text in texts]
-        box = widgets.VBox(
-            ticks, layout={"display": "block", "max_height": "13em", "overflow": "auto"}
-        )
+        scrolling = {"display": "block", "max_height": "13em", "overflow": "auto"}
+        box = widgets.VBox(ticks, layout=scrolling)
         box.add_traits(value=Tuple(self.options()[0][1]))
 
         def ticked(_: object) -> None:
@@ -155,10 +152,8 @@ def _live(draw: Callable[..., Any], choices: dict[str, Choice]) -> Any:
     rows = []
     for name, control in controls.items():
         control.observe(update, "value")
-        label = widgets.Label(
-            choices[name].label or name.replace("_", " "), layout={"width": "14em"}
-        )
-        rows.append(widgets.HBox([label, control]))
+        label = choices[name].label or name.replace("_", " ")
+        rows.append(widgets.HBox([widgets.Label(label, layout={"width": "14em"}), control]))
     update()
 
     class Explorer(widgets.VBox):  # type: ignore[misc]
