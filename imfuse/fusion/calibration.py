@@ -82,9 +82,8 @@ class Calibration(Result):
         return f"Coverage in {self._runs:,} runs"
 
     def _notes(self) -> list[str]:
-        return [
-            format_numbers("The standard error at 95% is {}.", (0.05 * 0.95 / self._runs) ** 0.5)
-        ]
+        error = (0.05 * 0.95 / self._runs) ** 0.5
+        return [format_numbers("The standard error at 95% is {}.", error)]
 
 # %% ../../nbs/fusion/10_calibration.ipynb #4ad172bd
 def _run(experiment: Callable[..., Any], runs: int, rng: np.random.Generator) -> list[Any]:

@@ -338,10 +338,12 @@ class Contour(Result):
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """The mode, the outer limits of the confidence region, and its number of pieces."""
-        region = self.region(level)
+        region, labels = self.region(level), self._shape.labels
         limits = (region.lower, region.upper) if np.all(region.pieces) else (np.nan, np.nan)
         columns = {"mode": self.mode, "lower": limits[0], "upper": limits[1]}
-        return self._shape.table({**columns, "pieces": region.pieces, "level": level}, self.name)
+        single = pd.Index(["contour" if self.name is None else self.name], tupleize_cols=False)
+        index = single if labels is None else labels
+        return pd.DataFrame({**columns, "pieces": region.pieces, "level": level}, index)
 
     def plot(self, ax: Axes | None = None, *, level: float | None = 0.95, **style: Any) -> Axes:
         """Draw the contour with its region at `level`. `style` goes to matplotlib's `plot`."""

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -31,9 +31,6 @@ from ..support.plotting import BLACK, BLUE, GRAY, axes, literal, measure, wrap
 from ..support.results import Sheet
 from ..support.tables import tidy_label
 from ..support.types import Array, Axes, Indices, Mask, Range
-
-if TYPE_CHECKING:
-    from matplotlib.transforms import Bbox
 
 # %% auto #0
 __all__ = ['Columns', 'ARMS', 'FONT', 'LEGIBLE', 'SMALLEST', 'GAP', 'ROW', 'LINE', 'AXIS', 'PAGE', 'WIDE', 'MOST_NAMED', 'CROWD',
@@ -110,9 +107,8 @@ def _data(panel: Panel, arms: Sequence[str]) -> pd.DataFrame:
     if isinstance(panel, Samples | Binomial | Poisson | Correlation):
         size = "Exposure" if isinstance(panel, Poisson) else "Total"
         names = {"events": ("", "Events"), "size": ("", size)}
-    table = pd.DataFrame(
-        {names[n]: given[n] for n in names if n in given}, range(panel.present.size)
-    )
+    reported = {names[n]: given[n] for n in names if n in given}
+    table = pd.DataFrame(reported, range(panel.present.size))
     # A study without events is left out but keeps its data. A missing one holds fillers, up to 2.
     return table.where(pd.Series(panel.present[0]) | (table > 2).any(axis=1), axis=0)
 
@@ -243,13 +239,13 @@ WIDE = ["heading", "note"]  # the rows whose text may run under the columns
 MOST_NAMED, CROWD = 1000, 30  # more studies than a PDF's tallest page holds share the height of 30
 
 
-def _slot(ax: Axes) -> Bbox:
-    """The place of `ax`, with the margins that its labels would have had."""
+def _slot(ax: Axes) -> Array:
+    """Two corners of the place of `ax`, with the margins that its labels would have had."""
     box, whole, spec = ax.bbox.frozen(), ax.figure.bbox.padded(-3), ax.get_subplotspec()
     if spec and spec.get_geometry()[:2] == (1, 1) and len(ax.figure.axes) == 1:
         box.p0, box.x1 = whole.p0, whole.x1
     box.p0 = np.maximum(box.p0 - np.multiply([0.14, 0.1], box.size), whole.p0)
-    return box
+    return box.get_points()
 
 
 def _set_columns(columns: Columns, bold: Sequence[bool], mute: Mask) -> pd.DataFrame:
@@ -331,8 +327,7 @@ def _draw_marks(ax: Axes, rows: pd.DataFrame, scale: str, span: Range, side: flo
     far = np.array(span) + np.array([-20, 20]) * np.ptp(span)  # stands in for infinity
     reach = from_axis(far.clip(-300, 300) if scale == "log" else far, scale)
     ends, thin = rows[["lower", "upper"]].clip(*reach), min(0.9, side / 5)
-    lines: dict[str, Any] = {"study": (BLACK, thin), "prediction": (BLUE, side / 3)}
-    for kind, (color, width) in lines.items():
+    for kind, color, width in ("study", BLACK, thin), ("prediction", BLUE, side / 3):
         at = rows["kind"] == kind
         ax.hlines(rows["y"][at], ends["lower"][at], ends["upper"][at], color, lw=width)
     seen = rows[(rows["kind"] == "study") & rows["estimate"].between(*reach)]
@@ -359,8 +354,7 @@ def plot_forest(forest: Forest, panel: Panel, level: float, favors: Any, ax: Axe
     sides, kind = [] if favors is None else _pair(favors, "favors"), forest.rows["kind"].to_numpy()
     if sides and not _has_null(panel):
         raise ValueError(f'favors needs a value of "no effect", which a {panel.quantity} lacks.')
-    room = [np.inf] * 2 if ax is None else np.multiply(_slot(ax).size, 72 / ax.figure.dpi)
-    width, height = room
+    width, height = [np.inf] * 2 if ax is None else np.ptp(_slot(ax), axis=0) * (72 / ax.figure.dpi)
     study, bold = kind == "study", [*np.isin(kind, ["heading", "result", "piece"])]
     most = MOST_NAMED if ax is None else max(CROWD, height / SMALLEST / ROW - (~study).sum() - 8)
     mute = study & (study.sum() > most)
@@ -383,11 +377,10 @@ def plot_forest(forest: Forest, panel: Panel, level: float, favors: Any, ax: Axe
     under = 4 + pad + LINE * len(footer.splitlines())
     size = min(size, height / (tall := (bottom - top) * ROW + under))
     own, ax = ax is None, axes(ax, size=(width / 72 + 0.1, tall * size / 72 + 0.1))
-    box = ax.figure.bbox.padded(-0.05 * ax.figure.dpi) if own else _slot(ax)
-    box.set_points(
-        box.get_points() + np.array([[left, under], [-right, 0]]) * size * ax.figure.dpi / 72
-    )
-    ax.set(position=box.transformed(ax.figure.transSubfigure.inverted()), ylim=(bottom, top))
+    corners = ax.figure.bbox.padded(-0.05 * ax.figure.dpi).get_points() if own else _slot(ax)
+    margins = np.array([[left, under], [-right, 0]]) * size * ax.figure.dpi / 72
+    start, stop = ax.figure.transSubfigure.inverted().transform(corners + margins)
+    ax.set(position=(*start, *(stop - start)), ylim=(bottom, top))
     ax.set_in_layout(True)  # setting a position turns that off
 
     ax.spines[["left", "right", "top"]].set_visible(False)

@@ -30,19 +30,10 @@ from ..support.types import Array, Axes, Range
 from ..support.widgets import Choice, Subset, explore, state
 
 # %% auto #0
-__all__ = ['view', 'extent', 'frame', 'plot_contour', 'plot_studies', 'explore_fusion', 'plot_funnel', 'plot_bubbles',
-           'plot_surface', 'plot_calibration']
+__all__ = ['extent', 'frame', 'plot_contour', 'plot_studies', 'explore_fusion', 'plot_funnel', 'plot_bubbles', 'plot_surface',
+           'plot_calibration']
 
 # %% ../../nbs/fusion/08_plots.ipynb #66d0e81b
-def view(curve: Curve, panel: Panel | None) -> Range:
-    """The range of the working axis that shows `curve` among the studies of `panel`."""
-    lower, upper = curves.window(curve, 0.003)
-    if panel is None:
-        return lower, upper
-    (left, right), reach = extent(panel, 1.0), 8 * (upper - lower)
-    return max(min(lower, left), lower - reach), min(max(upper, right), upper + reach)
-
-
 def extent(panel: Panel, errors: float) -> Range:
     """The range of the studies' peaks, give or take some `errors` of no more than usual size."""
     modes, widths = (v[0] for v in panel.landmarks(np.zeros(1, np.intp)))
@@ -51,8 +42,7 @@ def extent(panel: Panel, errors: float) -> Range:
         modes, finite = np.zeros(len(modes)), np.ones(len(modes), dtype=bool)
     reach = errors * np.minimum(widths, 1.5 * np.median(widths))
     ends = (modes - reach)[finite].min(), (modes + reach)[finite].max()
-    lower, upper = np.clip(ends, *panel.domain)
-    return float(lower), float(upper)
+    return tuple(np.clip(ends, *panel.domain).tolist())
 
 
 def _draw_studies(ax: Axes, panel: Panel, span: Range, color: str, names: Names = None) -> None:
@@ -77,12 +67,10 @@ def _draw_studies(ax: Axes, panel: Panel, span: Range, color: str, names: Names 
         legend(ax)
 
 
-def frame(ax: Axes, span: Range, scale: str, quantity: str | None, fresh: bool = True) -> None:
-    """Set the x axis to show `span`, as well as what it already shows unless it is `fresh`."""
-    lower, upper = from_axis(np.array(span), scale)
-    if not fresh:
-        lower, upper = min(lower, ax.get_xlim()[0]), max(upper, ax.get_xlim()[1])
-    ax.set(xlim=(lower, upper), xscale=scale)
+def frame(ax: Axes, span: Range, scale: str, quantity: str | None, also: Any = ()) -> None:
+    """Set the x axis to show `span` of the working axis, and `also` any parameter values."""
+    ends = np.r_[from_axis(span, scale), also]
+    ax.set(xlim=(ends.min(), ends.max()), xscale=scale)
     plain_ticks(ax.xaxis)
     ax.set_xlabel(ax.get_xlabel() or quantity or ("ratio" if scale == "log" else "parameter"))
 
@@ -98,23 +86,26 @@ def plot_contour(
 ) -> Axes:
     """Draw one curve with its region, in front of any studies `behind` it."""
     level = None if level is None else check_level(level)
-    span, ax = view(curve, behind), axes(ax)
-    fresh = not ax.has_data()
-    if behind is not None:
+    span, ax = curves.window(curve, 0.003), axes(ax)
+    ax.set_xscale(curve.scale)  # first, since a linear axis may have a margin below 0
+    shown = ax.get_xlim() if ax.has_data() else ()
+    if behind is not None:  # widen the view toward the studies, but not so far as to lose the curve
+        lower, upper = span
+        (left, right), reach = extent(behind, 1.0), 8 * (upper - lower)
+        span = max(min(lower, left), lower - reach), min(max(upper, right), upper + reach)
         _draw_studies(ax, behind, span, GRAY)
     x = curves.tracing(curve, span)
     height = np.exp(curve.log(x, np.zeros(len(x), np.intp)))
-    shown, style = ax.get_xlim(), {"label": literal("contour" if name is None else name), **style}
+    style = {"label": literal("contour" if name is None else name), **style}
     (line,) = ax.plot(from_axis(x, curve.scale), height, **style)
     if level is not None:
         a, b = curves.intervals(curve, level).clip(*from_axis(np.array(span), curve.scale)).T
         text, y = f"{100 * level:g}% region", np.full(len(a), 1 - level)
         first = text not in ax.get_legend_handles_labels()[1]  # a later bar must not hide this one
-        ax.hlines(
-            y, a, b, line.get_color(), label=text * first, lw=4.5 if first else 1.5, alpha=0.7
-        )
-    ax.set(xlim=shown, ylim=(0, 1.03), ylabel=ax.get_ylabel() or "possibility")
-    frame(ax, span, curve.scale, quantity, fresh)
+        width = 4.5 if first else 1.5
+        ax.hlines(y, a, b, line.get_color(), label=text * first, lw=width, alpha=0.7)
+    ax.set(ylim=(0, 1.03), ylabel=ax.get_ylabel() or "possibility")
+    frame(ax, span, curve.scale, quantity, shown)
     legend(ax)
     return ax
 
@@ -186,9 +177,8 @@ def explore_fusion(
 
     def draw(rule: str, level: float, studies: tuple[int, ...]) -> None:
         part, dropped = analyze(rule, studies), sorted({*range(len(names))} - {*studies})
-        ax = plot_contour(
-            part.curve, part.method.name, level, None, {}, part.panel.quantity, part.panel
-        )
+        panel = part.panel
+        ax = plot_contour(part.curve, part.method.name, level, None, {}, panel.quantity, panel)
         pieces = [format_numbers("{} to {}", *ends) for ends in curves.intervals(part.curve, level)]
         found = f"{100 * level:g}% region: {typeset(' and '.join(pieces))}"
         found += f"; conflict p {format_p(np.exp(part.log_conflict[0]))}"
@@ -244,8 +234,7 @@ def plot_bubbles(
     area = 6 + 1500 * studies["weight"].clip(0, 0.3)
     ax.scatter(x, studies["estimate"], area, color=GRAY, ec=BLACK, lw=0.6, alpha=0.7)
     ax.margins(y=0.1)
-    ax.set(xlabel=literal(line.index.name), ylabel=panel.quantity or "effect")
-    ax.set_yscale(panel.scale)
+    ax.set(xlabel=literal(line.index.name), ylabel=panel.quantity or "effect", yscale=panel.scale)
     plain_ticks(ax.yaxis)
     legend(ax)
     return ax
@@ -294,10 +283,8 @@ def plot_calibration(values: pd.DataFrame, named: bool, ax: Axes | None) -> Axes
     from scipy import stats
 
     ax, alpha, runs = axes(ax, size=(4.8, 4.2)), np.linspace(0, 1, 401), len(values)
-    lower, upper = stats.binom.interval(0.99, runs, alpha[1:-1])
-    ax.fill_between(
-        alpha[1:-1], lower / runs, upper / runs, fc=(GRAY, 0.35), label="99% band if exact"
-    )
+    lower, upper = np.array(stats.binom.interval(0.99, runs, alpha[1:-1])) / runs
+    ax.fill_between(alpha[1:-1], lower, upper, fc=(GRAY, 0.35), label="99% band if exact")
     for name, column in values.items():
         below = np.searchsorted(np.sort(column), alpha, "right") / runs
         ax.plot(alpha, below, label=literal(name) if named else "simulated")

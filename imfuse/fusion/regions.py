@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from .inputs.columns import Shape
 from .numerics.curves import Curve, from_axis, region
-from ..support.checks import check_level
+from ..support.checks import check_level, frozen
 from ..support.guarantees import Promise
 from ..support.results import Result
 from ..support.types import Indices
@@ -49,8 +49,7 @@ class Region(Result):
     ) -> None:
         self._rows, *ends = region(curve, float(np.log1p(-check_level(level))))
         self.level, self.guarantee, self._shape, self._kind = level, guarantee, shape, kind
-        self._ends = from_axis(np.transpose(ends), curve.scale)
-        self._ends.flags.writeable = False
+        self._ends = frozen(from_axis(np.transpose(ends), curve.scale))
         self._first = self._rows.searchsorted(np.arange(shape.size + 1))
         self._counts = self._first[1:] - self._first[:-1]
 

@@ -383,9 +383,8 @@ def _as_roster(item: Any, label: Hashable) -> tuple[Roster, bool]:
     source, name = source_of(contour), contour.name if label is None else label
     # A study keeps its name when taken from its set. Other contours are named for their method.
     study = type(contour) is Contour and isinstance(source.curve, StudyCurve)
-    roster = Roster(
-        as_panel(source.curve, source.guarantee), read_labels([name], None, 1), source.shape
-    )
+    panel = as_panel(source.curve, source.guarantee)
+    roster = Roster(panel, read_labels([name], None, 1), source.shape)
     return roster, label is not None or (study and isinstance(name, str))
 
 

@@ -10,7 +10,7 @@ __all__ = ['MOST_STUDIES', 'MOST_VALUES', 'HUGE', 'LINE', 'WHOLE', 'ROUNDED', 'F
 # %% ../../../nbs/fusion/inputs/02_columns.ipynb #65d499ca
 import math
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -81,11 +81,6 @@ class Shape:
         if self.labels is None or index is None or array.ndim > 1:
             return array
         return array[match_labels(self.labels, index, "the batch", name)]
-
-    def table(self, columns: dict[str, Any], name: Hashable) -> pd.DataFrame:
-        """A table with one row a contour."""
-        single = pd.Index(["contour" if name is None else name], tupleize_cols=False)
-        return pd.DataFrame(columns, index=single if self.labels is None else self.labels)
 
     def require_single(self, what: str) -> None:
         """Refuse what makes sense for one contour only."""
@@ -196,13 +191,11 @@ class Columns:
         full = (self.shape.size, shape[-1])
         self.arrays = {name: np.full(full, a) for name, a in arrays.items()}
         self.present: Mask = np.ones(full, dtype=bool)
+        remedy = 'Fill it in, or pass nan_policy="omit" to leave the study out.'
         for name, array in self.arrays.items():
             if nan_policy == "omit":
                 self.present &= ~np.isnan(array)
-            else:
-                rule = f"{name} must not be missing (NaN)"
-                remedy = 'Fill it in, or pass nan_policy="omit" to leave the study out.'
-                self.require(~np.isnan(array), rule, name, remedy=remedy)
+            self.require(~np.isnan(array), f"{name} must not be missing (NaN)", name, remedy=remedy)
 
     def require(self, ok: Mask, rule: str, *quoted: str, remedy: str = "") -> None:
         """Raise unless `ok` holds for every study that is present."""
