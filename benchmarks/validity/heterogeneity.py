@@ -148,6 +148,27 @@ def clusters(rng: np.random.Generator, runs: int = 1000) -> pd.DataFrame:
     return pd.DataFrame(rows).T
 
 
+def tau_in_clusters(rng: np.random.Generator, runs: int = 1000) -> pd.DataFrame:
+    """Coverage of `heterogeneity()` with clusters, by the SDs within and between them."""
+    rows, share = {}, np.sin(np.linspace(0, np.pi / 2, 41)[:, None]) ** 2
+    sds = (0, 0), (0.1, 0), (0, 0.1), (0.1, 0.1), (0.4, 0), (0, 0.4), (0.1, 0.4), (0.3, 0.3), (1, 1)
+    for m in 3, 5, 10, 30:
+        cluster = np.arange(m).repeat(np.resize([2, 6, 1, 3, 4], m))
+        se = rng.uniform(0.1, 0.3, k := len(cluster))
+        layout = Layout(se**2, np.ones((k, 1)), se, cluster)
+        for within, between in *sds, (0.1, 2):
+            y, tau = rng.normal(size=(runs, k)) * np.hypot(se, within), np.hypot(within, between)
+            y += between * rng.normal(size=(runs, m))[:, cluster]
+            at_truth = np.tile(tau**2 * np.c_[share, 1 - share], (runs, 1, 1))
+            nodes = np.hstack([NormalFit(y, layout).variances[:, None], at_truth])
+            loglik = np.subtract(*layout.solve(y, nodes)[:2])
+            p = stats.chi2.sf(loglik[:, 0] - loglik[:, 1:].max(axis=1), 1)
+            first = imf.random_effects(S.from_estimates(y[0], se), cluster=cluster, draws=99)
+            assert abs(first.heterogeneity()(tau) - p[0]) < 0.02
+            rows[m, within, between] = {"ours": (p > 0.05).mean()}
+    return pd.DataFrame(rows).T
+
+
 def published(
     rng: np.random.Generator, se: Array, chance: Callable[..., Array], runs: int
 ) -> Array:
@@ -320,7 +341,8 @@ def others(rng: np.random.Generator, runs: int = 500) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    for seed, table in enumerate([regression, prediction, clusters, selection, counts, others]):
+    tables = regression, prediction, clusters, selection, counts, others, tau_in_clusters
+    for seed, table in enumerate(tables):
         if table.__name__ in (sys.argv[1:] or [table.__name__]):
             found = table(np.random.default_rng(seed))
             print(table.__name__, found.round(3).to_string(), "", sep="\n", flush=True)

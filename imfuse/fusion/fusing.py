@@ -22,7 +22,6 @@ from .numerics.rules import RuleLike
 from .studies import Studies, as_studies, entries, roster_of
 from ..support.checks import check_level
 from ..support.guarantees import Promise, weakest
-from ..support.parallel import run_tasks
 from ..support.results import Sheet
 from ..support.types import Axes, Indices, Seed
 
@@ -89,8 +88,7 @@ class Fused(Contour):
             need = f"at least {'two' if method.fewest == 1 else 'three'} studies or clusters"
             raise ValueError(f"leave_one_out needs {need}, but has {len(names)}.")
         tasks = [(used[unit != i], level) for i in range(len(names))]
-        workers: dict[str, Any] = {"n_jobs": method.n_jobs, "progress": method.progress}
-        rows = run_tasks(self._summarize, tasks, label="leaving out", **workers)
+        rows = method.each(self._summarize, tasks, "leaving out")
         return pd.concat(rows).set_axis(names.rename("without"))
 
     def _summarize(self, keep: Indices, level: float) -> pd.DataFrame:

@@ -267,3 +267,13 @@ def test_the_floor_of_a_simulation_is_not_shown_as_a_p_value():
         and "< 0.001" in repr(fit)
         and "on 6 df" in repr(fit)
     )
+
+
+def test_sizes_that_would_not_fit_in_memory_are_refused():
+    with pytest.raises(ValueError, match="sets in this batch is 100,001"):
+        imf.random_effects(S.from_estimates(np.zeros((100_001, 2)), 1))
+    with pytest.raises(ValueError, match="sets in this batch is 5,001"):
+        imf.random_effects(S.from_estimates(np.zeros((5001, 4)), 1), cluster=[1, 1, 2, 2])
+    fit = imf.meta_regression("~ dose", EIGHT, data=DATA, draws=2_000_000)
+    with pytest.raises(ValueError, match="Contrasts times draws"):
+        fit.predict({"dose": range(11)})

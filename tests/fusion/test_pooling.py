@@ -220,3 +220,17 @@ def test_conflict_on_real_and_extreme_counts():
     assert imf.pool(S.from_tables([1] * 30 + [0] * 30, 1, [0] * 30 + [1] * 30, 1)).conflict == 1
     beside_a_registry = imf.pool(S.from_poisson([10**9, 9], [1e9, 4])).conflict
     assert beside_a_registry == pytest.approx(stats.poisson.sf(8, 4), abs=1e-3)
+
+
+def test_pooled_differences_cover_when_one_arm_is_tiny():
+    rng, n = np.random.default_rng(0), np.array([[[3]], [[18]]])
+    mean = rng.normal(size=(2, 4000, 5)) / np.sqrt(n)
+    sd = np.sqrt(rng.chisquare(n - 1, mean.shape) / (n - 1))
+    missed = imf.pool(S.from_means(mean[0], sd[0], 3, mean[1], sd[1], 18))(0.0) <= 0.05
+    assert missed.mean() < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 4000)
+
+
+def test_one_difference_pools_to_its_welch_test():
+    arms = 5.2, 0.4, 3, 4.1, 2.3, 18
+    welch = stats.ttest_ind_from_stats(*arms, equal_var=False)
+    assert imf.pool(S.from_means(*arms))(0.0) == pytest.approx(welch.pvalue)

@@ -17,7 +17,7 @@ from ..numerics import log_tails
 from ..numerics.curves import LOG_2
 from ..numerics.log_tails import both_tails, log_beta_tail
 from ...support.guarantees import Guarantee
-from ...support.types import Array, Indices
+from ...support.types import Array, Indices, Mask
 
 NODES, WEIGHTS = special.roots_sh_legendre(20)  # enough for seven digits of a tail, even at n = 4
 FALL = 20  # a tail is integrated until the log density has fallen this far
@@ -81,6 +81,13 @@ class Welch(Student):
     quantity = "mean difference"
     guarantee = Guarantee.ASYMPTOTIC
 
+    def capped(self, sets: Mask) -> Student:
+        """The studies, in some `sets` with at most the degrees of freedom that equal SDs give."""
+        n1, n2, df = (self.columns[name] for name in ("n1", "n2", "df"))
+        most = (n1 + n2) ** 2 / (n2**2 / (n1 - 1) + n1**2 / (n2 - 1))
+        df = np.minimum(df, np.where(sets[:, None], most, np.inf))
+        return Student(self.columns | {"df": df}, self.present, self.domain, self.scale)
+
 # %% ../../../nbs/fusion/families/02_distributions.ipynb #fe913181
 class Standardized(StudyFamily):
     """Two-sample t statistics `t`, as contours for the standardized mean difference."""
@@ -129,6 +136,15 @@ class Binomial(StudyFamily):
         rising = log_beta_tail(np.maximum(events, 1), n - events + 1, x, 1 - x)
         falling = log_beta_tail(np.maximum(n - events, 1), events + 1, 1 - x, x)
         return np.where(events > 0, rising, 0), np.where(events < n, falling, 0)
+
+    def logs(self, x: Array, rows: Indices) -> Array:
+        if "bias" in self.columns:
+            return super().logs(x, rows)
+        (events, n), p = self.get(rows, "events", "size"), x[:, None]
+        flip = p * n > events  # only one tail can be below a half, and the other costs as much
+        a, p, q = np.where(flip, n - events, events), np.abs(flip - p), np.abs(~flip - p)
+        tail = log_beta_tail(np.maximum(a, 1), n - a + 1, p, q)
+        return np.where(self.present[rows] & (a > 0), np.minimum(tail + LOG_2, 0), 0)
 
     def scores(self, x: Array, rows: Indices) -> tuple[Array, Array]:
         events, n = self.get(rows, "events", "size")

@@ -65,11 +65,12 @@ def fitted_count(psi: Array, n1: Array, n2: Array, m: Array) -> Array:
         return np.where(b > 0, 2 * psi * n1 * m / (b + root), (b - root) / (2 * (psi - 1)))
 
 
-def conditional_terms(a: float, b: float, c: float, d: float) -> Array:
-    """The log terms of a table with these cells at a ratio of 1, up to a constant."""
-    shift = np.arange(1 - min(a, d), min(b, c) + 1)
+def conditional_terms(cells: Array, length: int) -> Array:
+    """For tables with `length` outcomes: the log terms at a ratio of 1, relative to the first."""
+    a, b, c, d = cells[..., None]
+    shift = np.arange(1, length) - np.minimum(a, d)
     ratio = (b - shift + 1) * (c - shift + 1) / ((a + shift) * (d + shift))
-    return np.concatenate([[0], np.log(ratio).cumsum()])
+    return np.asarray(np.log(ratio).cumsum(axis=1))
 
 # %% ../../../nbs/fusion/families/03_two_by_two.ipynb #d6646282
 class OddsRatio(Table):
@@ -104,8 +105,11 @@ class OddsRatio(Table):
         remedy = "Counts this large are normal: use Studies.from_estimates on the log odds ratios."
         check_size(lengths.max(), 5e6, "The smallest margin of a table", remedy)
         check_size(lengths.sum(), 5e7, "The sum of all smallest margins", "Split the batch.")
-        terms = [conditional_terms(*cells) for cells in self.cells.reshape(4, -1).T.tolist()]
-        return np.concatenate(terms), (lengths.cumsum() - lengths).reshape(down.shape) + down
+        terms, starts = np.zeros(lengths.sum()), lengths.cumsum() - lengths
+        for n in np.unique(lengths):
+            cells = self.cells.reshape(4, -1)[:, alike := lengths == n]
+            terms[starts[alike, None] + np.arange(1, n)] = conditional_terms(cells, n)
+        return terms, starts.reshape(down.shape) + down
 
     def log_sums(self, x: Array, rows: Indices) -> Array:
         """Log sums of the terms from the observed one up, and down, relative to that term."""
@@ -140,7 +144,8 @@ class OddsRatio(Table):
         return np.asarray(np.logaddexp(upward, beyond(downward)))
 
     def scores(self, x: Array, rows: Indices) -> tuple[Array, Array]:
-        below, at, above = (self.surprise(x + step, rows) for step in (-STEP, 0, STEP))
+        points = np.concatenate([x - STEP, x, x + STEP])
+        below, at, above = np.split(self.surprise(points, np.tile(rows, 3)), 3)
         variance = np.maximum((above - 2 * at + below) / STEP**2, STEP**2)
         return standardize((above - below) / (2 * STEP), variance)
 

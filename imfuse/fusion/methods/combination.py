@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ from ...support.checks import listing
 from ...support.errors import ConflictWarning
 from ...support.guarantees import Guarantee, Promise, weakest
 from ...support.numbers import format_p
+from ...support.parallel import run_tasks
 from ...support.types import Array, Indices, Mask
 
 CONFLICT_LEVEL = 0.01  # stricter than 0.05, since a warning that cries wolf gets ignored
@@ -87,6 +89,10 @@ class Method:
             )
         keep = np.flatnonzero(counted.any(axis=0))
         return panel.select(keep), counted[:, keep], keep
+
+    def each(self, func: Callable[..., Any], tasks: list[Any], label: str) -> list[Any]:
+        """`func` of each task, on this method's workers."""
+        return run_tasks(func, tasks, label=label, n_jobs=self.n_jobs, progress=self.progress)
 
     def working(self, curve: Curve) -> Curve:
         """`curve`, set to use this method's workers."""

@@ -206,7 +206,9 @@ def compares_within(fit: NormalFit, contrasts: Array) -> bool:
     aim, w = contrasts @ root[0].T, 1 / (layout.v + fit.variances[0, 0])
     weights = aim @ layout.projector(root, fit.variances)[0]
     within = weights - w * (layout.sums(weights) / layout.sums(w))[:, layout.cluster]
-    return bool(((within**2 / w).sum(axis=1) > WITHIN * (aim**2).sum(axis=1)).any())
+    rests = bool(((within**2 / w).sum(axis=1) > WITHIN * (aim**2).sum(axis=1)).any())
+    check_size(rests * layout.sizes.max(), 2000, "The number of effects in one cluster")  # for CR2
+    return rests
 
 
 def sandwich(fit: NormalFit, contrasts: Array) -> tuple[Array, Array, float]:
@@ -215,7 +217,6 @@ def sandwich(fit: NormalFit, contrasts: Array) -> tuple[Array, Array, float]:
     aim, scale = np.linalg.qr(root @ contrasts.T)  # the contrasts, made independent under the model
     weights = layout.projector(root[None], fit.variances)[0].T @ aim
     Z, residuals, (tau2, omega2) = layout.X @ root.T, fit.y[0] - layout.X @ beta, fit.variances[0]
-    check_size(layout.sizes.max(), 2000, "The number of effects in one cluster")
     scores, own, shared = [], [], []
     for i in np.split(layout.order, layout.sizes.cumsum()[:-1]):
         D = np.linalg.cholesky(V := np.diag(layout.v[i] + tau2) + omega2)

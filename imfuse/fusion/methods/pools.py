@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from ..families.base import StudyCurve, StudyFamily
-from ..families.distributions import Binomial, Normal, Poisson, Samples
+from ..families.distributions import Binomial, Normal, Poisson, Samples, Welch
 from ..families.two_by_two import OddsRatio, Risks
 from .validification import SignedFusion
 from ..numerics.curves import LOG_2, Curve, crossing
@@ -38,10 +38,11 @@ class ScoreSum(SignedFusion):
     def __init__(self, family: StudyFamily) -> None:
         super().__init__(family, Stouffer(np.ones((1, 1))))
         self.unimodal = self.has_tails = family.steady
-        self.slack = np.zeros(self.size)
+        self.slack, several = np.zeros(self.size), family.present.sum(axis=1) > 1
+        if isinstance(family, Welch):
+            self.panel = family.capped(several)  # one study stays as it is, here and below
         if isinstance(family, Risks):
             a, b, c, d = (family.cells * family.present).sum(axis=2)
-            several = family.present.sum(axis=1) > 1  # one study stays as it is
             self.slack = SHRINK * several / np.sqrt(np.minimum(a + c, b + d).clip(1))
 
     def scores(self, x: Array, rows: Indices) -> list[Array]:

@@ -105,13 +105,9 @@ def shoulder(f: Height, peak: float, domain: Range, scale: str, tol: float) -> f
 class Opaque(Curve):
     """A single curve whose scale must be discovered. A subclass supplies `score` and `anchor`."""
 
+    anchor: float  # a point at or near the peak
     humps = np.empty(0)  # points around other peaks that were seen in the search for the anchor
     fineness = 4, 64  # knots, and details, between two rungs of the ladder
-
-    @cached_property
-    def anchor(self) -> float:
-        """A point at or near the peak."""
-        raise NotImplementedError
 
     def outline(self, x: Array) -> Array:
         """The log contour, or something cheaper of the same shape, from which to map it."""

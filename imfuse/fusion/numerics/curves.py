@@ -48,6 +48,7 @@ class Curve:
     size = 1
     scale = "linear"
     domain: Range
+    widths: Array  # a rough standard error for each row
     rescaled = False  # whether the contour is divided by its maximum
     unimodal = False
     has_tails = False
@@ -75,11 +76,6 @@ class Curve:
 
     def knots(self, rows: Indices) -> Pair:
         """For each row, points that resolve the curve and span its peak, and further details."""
-        raise NotImplementedError
-
-    @cached_property
-    def widths(self) -> Array:
-        """A rough standard error for each row."""
         raise NotImplementedError
 
     def evaluate(self, x: Array, rows: Indices) -> Array:

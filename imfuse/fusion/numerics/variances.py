@@ -131,7 +131,7 @@ class Layout:
     def solve(self, y: Array, variances: Array) -> Solution:
         """Each row of `y`, of shape (B, k), fitted at its own `variances`, of shape (B, n, d)."""
         flat, (count, n, _) = variances.reshape(-1, len(self.df)), variances.shape
-        spans, row = blocks(len(flat), 4 * BLOCK // self.X.size), np.arange(count).repeat(n)
+        spans, row = blocks(len(flat), 4 * BLOCK // self.X.size + 15), np.arange(count).repeat(n)
         parts = joined([self._regress(*self._whiten(y, row[i], flat[i])) for i in spans])
         return Solution(*(part.reshape(count, n, *part.shape[1:]) for part in parts))
 
@@ -194,7 +194,7 @@ def worst_nulls(
     z: Any = rng.standard_normal((rows, counts.max()), dtype=np.float32)
     strata = rng.permuted(np.indices((draws, q := targets.shape[1]))[0], axis=0)
     errors = special.ndtri((strata + rng.random(strata.shape)) / draws)
-    worst = np.zeros((len(targets), draws))
+    worst: Array = np.zeros((len(targets), draws), "float32")
     with progress_bar("simulating", total=len(truths), progress=progress) as bar:
         for truth, count in zip(truths, counts, strict=True):
             dealt = np.resize(errors, (-(-draws // count), count, q))
