@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count, product
 from os import times
 from typing import Any
 
@@ -165,10 +166,10 @@ def races() -> Iterator[Race]:
     yield import_race()
 
 
-def scaling() -> Iterator[Scaling]:
-    for shape in (10_000,), (100_000,), (100_000, 10), (1_000_000, 10):
-        size = f"{shape[0]:,} studies" if len(shape) == 1 else f"{shape[0]:,} fusions of 10"
-        yield measure("Product region", size, partial(our_limits, *normal_studies(*shape)))
+def proportions(*shape: int) -> imf.Studies:
+    rng = np.random.default_rng(0)
+    n = rng.integers(20, 200, shape[-1])
+    return imf.Studies.from_binomial(rng.binomial(n, 0.1, shape), n)
 
 
 def trials(k: int, measure: str = "odds_ratio") -> imf.Studies:
@@ -183,6 +184,11 @@ def rates(k: int) -> imf.Studies:
     rng = np.random.default_rng(0)
     time = rng.uniform(50, 1000, k)
     return imf.Studies.from_rates(rng.poisson(0.1 * time), time, rng.poisson(0.13 * time), time)
+
+
+def means(k: int, standardized: bool = True) -> imf.Studies:
+    difference = np.random.default_rng(0).normal(0.3, 0.1**0.5, k)
+    return imf.Studies.from_means(difference, 1, 20, 0, 1, 20, standardized=standardized)
 
 
 def correlations(k: int) -> imf.Studies:
@@ -205,21 +211,48 @@ def drawn(ax: Any) -> None:
     plt.close(ax.figure)
 
 
+def redraw(fused: imf.Fused) -> Callable[[], None]:
+    """What `explore` does when one study is taken out, and a different one each time."""
+    control, turns, k = fused.explore().controls["studies"], count(1), len(fused.studies)
+
+    def step() -> None:
+        turn = next(turns)  # two out in later rounds, so that no fit is remembered
+        control.value = tuple(np.delete(range(k), [turn % k, (turn + turn // k) % k]).tolist())
+
+    return step
+
+
+def small_and_large(work: str, prepare: Callable[[int], Callable[[], object]], k: int) -> Timing:
+    """The time of the call that `prepare` gives, for 10 studies and for `k`."""
+    with warnings.catch_warnings(action="ignore", category=imf.ConflictWarning):
+        prepare(10)()  # loading the libraries is not timed
+        small, large = (cpu_seconds(prepare(size), budget=0.2) for size in (10, k))
+    return Timing(work, "10 studies", small, f"{k:,} studies", large)
+
+
+def scaling() -> Iterator[Scaling]:
+    for shape in (10_000,), (100_000,), (100_000, 10), (1_000_000, 10):
+        size = f"{shape[0]:,} studies" if len(shape) == 1 else f"{shape[0]:,} fusions of 10"
+        yield measure("Product region", size, partial(our_limits, *normal_studies(*shape)))
+
+    def pooled(make: Callable[[int], imf.Studies], k: int) -> object:
+        with warnings.catch_warnings(action="ignore", category=imf.ConflictWarning):
+            return imf.pool(make(k)).summary()
+
+    kinds = {"exact tables": trials, "pairs of rates": rates, "correlations": correlations}
+    for (unit, make), k in product(kinds.items(), (50, 500)):
+        yield measure("`pool`", f"{k} {unit}", partial(pooled, make, k))
+
+
 def timings() -> Iterator[Timing]:
     def normal(k: int, df: float | None = None) -> imf.Studies:
         return imf.Studies.from_estimates(*normal_studies(k), df=df)
 
-    def means(k: int) -> imf.Studies:
-        return imf.Studies.from_means(normal_studies(k)[0], 1, 20, 0, 1, 20, standardized=True)
-
     def region(studies: Any, rule: Any = "product", **options: Any) -> imf.Region:
         return imf.fuse(studies, rule, **options).region()
 
-    def redraw(k: int) -> Callable[[], None]:
-        slider, turns = imf.fuse(normal(k)).explore().controls["studies"], iter(range(1, 10**6))
-        return lambda: setattr(
-            slider, "value", tuple(np.delete(range(k), next(turns) % k).tolist())
-        )
+    def mixed(k: int) -> list[imf.Contour]:
+        return [*normal(k // 2), *means(k // 2)]
 
     jobs: dict[str, tuple[Callable[[int], Any], int]] = {
         "Min rule": (lambda k: region(normal(k), "min"), 1000),
@@ -233,28 +266,32 @@ def timings() -> Iterator[Timing]:
         "Product of exact tables": (lambda k: region(trials(k)), 1000),
         "Product of black boxes": (lambda k: region(black_boxes(k)), 100),
         "Product of grids": (lambda k: region(grids(k)), 100),
-        "`pool` of normal estimates": (lambda k: imf.pool(normal(k)).region(), 1000),
-        "`pool` of t studies": (lambda k: imf.pool(normal(k, 5)).region(), 1000),
-        "`pool` of standardized differences": (lambda k: imf.pool(means(k)).region(), 1000),
-        "`pool` of correlations": (lambda k: imf.pool(correlations(k)).region(), 1000),
-        "`pool` of risk ratios": (lambda k: imf.pool(trials(k, "risk_ratio")).region(), 1000),
-        "`pool` of rate ratios": (lambda k: imf.pool(rates(k)).region(), 1000),
-        "`pool` of exact tables": (lambda k: imf.pool(trials(k)).region(), 1000),
-        "`random_effects`": (
-            lambda k: imf.random_effects(normal(k), progress=False).region(),
-            1000,
-        ),
+        "Products of binomials, 500 at once": (lambda k: region(proportions(500, k)), 30),
+        "Default `fuse`, or `pool`, of normal estimates": (lambda k: region(normal(k), None), 1000),
+        "The same, of t studies": (lambda k: region(normal(k, 5), None), 1000),
+        "The same, of mean differences": (lambda k: region(means(k, False), None), 1000),
+        "The same, of standardized differences": (lambda k: region(means(k), None), 1000),
+        "The same, of correlations": (lambda k: region(correlations(k), None), 1000),
+        "The same, of proportions": (lambda k: region(proportions(k), None), 1000),
+        "The same, of risk ratios": (lambda k: region(trials(k, "risk_ratio"), None), 1000),
+        "The same, of rate ratios": (lambda k: region(rates(k), None), 1000),
+        "The same, of exact tables": (lambda k: region(trials(k), None), 1000),
+        "Default `fuse` of two kinds of study": (lambda k: region(mixed(k), None), 1000),
         "`leave_one_out`": (lambda k: imf.fuse(normal(k), progress=False).leave_one_out(), 100),
         "`compare`": (lambda k: imf.fuse(normal(k)).compare(), 100),
         "`plot`": (lambda k: drawn(imf.fuse(normal(k)).plot()), 500),
         "`plot_forest`": (lambda k: drawn(imf.fuse(normal(k)).plot_forest()), 500),
+        "`plot_forest` of tables in three subgroups": (
+            lambda k: drawn(imf.fuse(trials(k)).plot_forest(by=np.arange(k) % 3)),
+            100,
+        ),
+        "`table` of a fusion": (lambda k: imf.table(imf.fuse(trials(k))).to_latex(), 100),
     }
-    with warnings.catch_warnings(action="ignore", category=imf.ConflictWarning):
-        for work, (job, k) in jobs.items():
-            small, large = (cpu_seconds(partial(job, size), budget=0.5) for size in (10, k))
-            yield Timing(work, "10 studies", small, f"{k:,} studies", large)
-        small, large = (cpu_seconds(redraw(k), budget=0.4) for k in (10, 100))
-        yield Timing("Redrawing `explore` of a fusion", "10 studies", small, "100 studies", large)
+    for work, (job, k) in jobs.items():
+        yield small_and_large(work, partial(partial, job), k)
+    for kind, make in {"estimates": normal, "exact tables": trials}.items():
+        work = f"Redrawing `explore` of {kind}"
+        yield small_and_large(work, lambda k: redraw(imf.fuse(make(k))), 100)  # noqa: B023
 
     def profiled(n: int) -> imf.Region:
         y = np.random.default_rng(0).gamma(3, 2, n)

@@ -5,21 +5,19 @@ The peers need `Rscript`, with metafor, lme4, BiasedUrn and jsonlite, and this r
 
 import json
 import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import imfuse as imf
-from benchmarks.harness import Race, Scaling, Timing, cpu_seconds, measure
+from benchmarks.fusion import correlations, drawn, redraw, small_and_large
+from benchmarks.harness import Race, Scaling, Timing, cpu_seconds, measure, timed
+from benchmarks.release import first_release
 
 S = imf.Studies
-FIRST_RELEASE = "4fb095f"  # the commit of version 0.1.0
 R_TIMER = """
 suppressMessages(library(metafor))
 d <- jsonlite::fromJSON(file("stdin"))
@@ -28,14 +26,6 @@ work <- function() suppressWarnings(suppressMessages({{ {code} }}))
 spent <- c()
 while (sum(spent) < 2) spent <- c(spent, sum(system.time(found <- work())[1:2]))
 cat(jsonlite::toJSON(list(median(spent), unname(found)), digits = NA, auto_unbox = TRUE))
-"""
-OLD_TIMER = """
-import json, sys, time, timeit, imfuse as imf
-y, se = json.load(sys.stdin)
-def work():
-    return [*imf.random_effects(imf.Studies.from_estimates(y, se), rng=0).region().intervals[0]]
-spent = timeit.repeat(work, timer=time.process_time, number=1, repeat=15)
-print(json.dumps([sorted(spent)[7], work()]))
 """
 
 
@@ -95,25 +85,22 @@ def permutations(data: pd.DataFrame) -> Race:
     return Race(work, peer, ours, spent, f"estimates within {gap:.0e}")
 
 
-def first_release() -> Race:
-    data = bcg()
-    with tempfile.TemporaryDirectory() as folder:
-        export = ["git", "archive", FIRST_RELEASE, "imfuse"]
-        files = subprocess.check_output(export, cwd=Path(__file__).parent.parent)
-        subprocess.run(["tar", "-x"], input=files, cwd=folder, check=True)
-        command, given = [sys.executable, "-c", OLD_TIMER], json.dumps([[*data.y], [*data.se]])
-        spent, old = json.loads(
-            subprocess.check_output(command, input=given, text=True, cwd=folder)
-        )
-    assert (gap := np.abs(average(data).region().intervals[0] - old).max() / np.ptp(old)) < 0.03
-    ours, agreement = cpu_seconds(lambda: average(data).region()), f"within {gap:.1%} of the length"
-    return Race("`random_effects`, 13 estimates", "imfuse 0.1.0", ours, spent, agreement)
+def limits(y: Any, se: Any) -> Any:
+    return imf.random_effects(imf.Studies.from_estimates(y, se), rng=0).region().intervals[0]
+
+
+def old_engine() -> Race:
+    y, se = bcg()[["y", "se"]].to_numpy().T
+    (ours, new), (theirs, old) = timed(partial(limits, y, se)), first_release(limits, y, se)
+    assert (gap := np.abs(new - old).max() / np.ptp(old)) < 0.03
+    agreement = f"within {gap:.1%} of the length"
+    return Race("`random_effects`, 13 estimates", "imfuse 0.1.0", ours, theirs, agreement)
 
 
 def races() -> Iterator[Race]:
     yield from sparse_tables()
     yield from map(permutations, (bcg(), simulated(50)))
-    yield first_release()
+    yield old_engine()
 
 
 def tables(k: int) -> imf.Studies:
@@ -122,14 +109,20 @@ def tables(k: int) -> imf.Studies:
     return S.from_tables(treated, 200, rng.binomial(200, 0.02, k), 200)
 
 
+def clustered(k: int) -> imf.RandomEffects:
+    return average(simulated(k), cluster=np.arange(k) // 3)
+
+
 def scaling() -> Iterator[Scaling]:
-    def clustered(m: int) -> imf.Region:
-        return average(simulated(4 * m), cluster=np.arange(4 * m) // 4).region()
+    def plain(k: int) -> imf.RandomEffects:
+        return average(simulated(k))
 
     jobs: list[tuple[str, str, int, Callable[[int], object]]] = [
-        ("`random_effects`", "estimates", 50, lambda k: average(simulated(k)).region()),
+        ("`random_effects`", "estimates", 50, lambda k: plain(k).region()),
         ("`random_effects`", "sparse tables", 30, lambda k: imf.random_effects(tables(k)).region()),
-        ("`random_effects`", "clusters of 4", 15, clustered),
+        ("`random_effects`", "effects in clusters of 3", 60, lambda k: clustered(k).region()),
+        ("`prediction_interval`", "estimates", 50, lambda k: plain(k).prediction_interval()),
+        ("`breakdown`", "estimates", 50, lambda k: plain(k).breakdown(favors="higher")),
         ("`meta_regression`", "studies", 50, lambda k: regression(simulated(k, 3)).summary()),
         ("`meta_regression`", "moderators", 3, lambda p: regression(simulated(100, p)).summary()),
     ]
@@ -139,14 +132,59 @@ def scaling() -> Iterator[Scaling]:
 
 
 def timings() -> Iterator[Timing]:
-    jobs: dict[str, Callable[[imf.RandomEffects], object]] = {
-        "`prediction_interval`": lambda fit: fit.prediction_interval(),
-        "`heterogeneity`": lambda fit: fit.heterogeneity().region(),
-        "`selection`": lambda fit: fit.selection(4, favors="higher").region(),
-        "`breakdown` under selection": lambda fit: fit.breakdown(favors="higher"),
-        "`leave_one_out` of random effects": lambda fit: fit.leave_one_out(),
+    def plain(k: int) -> imf.RandomEffects:
+        return average(simulated(k))
+
+    def sparse(k: int) -> imf.RandomEffects:
+        return imf.random_effects(tables(k), progress=False)
+
+    def sloped(k: int) -> imf.MetaRegression:
+        return regression(simulated(k, 2))
+
+    def sloped_tables(k: int) -> object:
+        return imf.meta_regression("~ x0", tables(k), data=simulated(k), progress=False).summary()
+
+    def sloped_clusters(k: int) -> object:
+        return regression(simulated(k), cluster=np.arange(k) // 3).summary()
+
+    # These start from the data, because a fit remembers what it has simulated.
+    whole: dict[str, tuple[Callable[[int], object], int]] = {
+        "`random_effects` of estimates": (lambda k: plain(k).region(), 1000),
+        "The same, and `prediction_interval`": (lambda k: plain(k).prediction_interval(), 1000),
+        "The same, and `plot_forest` in two subgroups": (
+            lambda k: drawn(plain(k).plot_forest(by=np.arange(k) % 2)),
+            100,
+        ),
+        "`random_effects` of correlations": (
+            lambda k: imf.random_effects(correlations(k)).summary(),
+            1000,
+        ),
+        "`random_effects` of sparse tables": (lambda k: sparse(k).region(), 100),
+        "`random_effects` in clusters of 3": (lambda k: clustered(k).region(), 1000),
+        "`meta_regression` on two moderators": (lambda k: sloped(k).summary(), 1000),
+        "`meta_regression` of sparse tables": (sloped_tables, 100),
+        "`meta_regression` in clusters of 3": (sloped_clusters, 300),
     }
-    fits = [average(simulated(k)) for k in (10, 100)]
-    for work, job in jobs.items():
-        small, large = (cpu_seconds(partial(job, fit), budget=0.3) for fit in fits)
-        yield Timing(work, "10 studies", small, "100 studies", large)
+    for work, (job, k) in whole.items():
+        yield small_and_large(work, partial(partial, job), k)
+
+    row = {"x0": [0.0], "x1": [1.0]}
+    methods: dict[str, tuple[Callable[[int], Any], Callable[[Any], object]]] = {
+        "`heterogeneity`": (plain, lambda fit: fit.heterogeneity().region()),
+        "`heterogeneity` in clusters": (clustered, lambda fit: fit.heterogeneity().region()),
+        "`selection`": (plain, lambda fit: fit.selection(4, favors="higher").region()),
+        "`breakdown` under selection": (plain, lambda fit: fit.breakdown(favors="higher")),
+        "`leave_one_out` of random effects": (plain, lambda fit: fit.leave_one_out()),
+        "`leave_one_out` of clusters": (clustered, lambda fit: fit.leave_one_out()),
+        "`plot_funnel`": (plain, lambda fit: drawn(fit.plot_funnel())),
+        "`contour` of a moderator": (sloped, lambda fit: fit.contour("x0").region()),
+        "`test` of all moderators": (sloped, lambda fit: fit.test()),
+        "`predict` at one row": (sloped, lambda fit: fit.predict(row)),
+        "A bubble `plot`": (sloped, lambda fit: drawn(fit.plot("x0"))),
+        "`table` of a meta-regression": (sloped, lambda fit: imf.table(fit).to_latex()),
+    }
+    for work, (fit, call) in methods.items():
+        yield small_and_large(work, lambda k: partial(call, fit(k)), 100)  # noqa: B023
+    for kind, fit in {"estimates": plain, "sparse tables": sparse, "clusters": clustered}.items():
+        work = f"Redrawing `explore` of random effects, for {kind}"
+        yield small_and_large(work, lambda k: redraw(fit(k)), 100)  # noqa: B023
