@@ -55,7 +55,7 @@ class Fusion(Curve):
         return np.minimum(threshold, just_below(self.peak[1][rows]))
 
     @cached_property
-    def widths(self) -> Array:
+    def widths(self) -> Array:  # type: ignore[override]
         panel, rows = self.panel, np.arange(self.size)  # a family's modes may need a search
         each = panel.approximation if isinstance(panel, StudyFamily) else panel.landmarks(rows)
         widths = np.where(panel.present, each[1], np.inf)

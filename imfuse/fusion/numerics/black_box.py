@@ -114,7 +114,7 @@ class Opaque(Curve):
         return self.score(x, np.zeros(len(x), np.intp))
 
     @cached_property
-    def widths(self) -> Array:
+    def widths(self) -> Array:  # type: ignore[override]
         return np.array([shoulder(self.outline, self.anchor, self.domain, self.scale, 1e-4)])
 
     @cached_property
@@ -151,7 +151,7 @@ class FunctionCurve(Opaque):
         return np.unique(np.r_[x, np.linspace(x.min(), x.max(), 10 * density + 1)])
 
     @cached_property
-    def anchor(self) -> float:
+    def anchor(self) -> float:  # type: ignore[override]
         one = np.zeros(1, np.intp)
         if self.hint is not None and self.call(np.array([self.hint]))[0] > -np.inf:
             return self.hint
