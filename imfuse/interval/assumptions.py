@@ -46,6 +46,7 @@ class Specification:
     def __post_init__(self) -> None:
         self.ends = self.outcome.ends(self.family, self.support)
         self.kinds = self.outcome.kinds(self.family, self.support)
+        self.title = f"{self.outcome.name}: {self.family.name}, {self.family.link} link"
 
     def changed(self, typical: Typical = None, **changes: Any) -> Specification:
         """The same under other assumptions. Typical values are kept unless new ones are given."""

@@ -113,11 +113,6 @@ class BoundsFit(Result, Generic[_Witness]):
     def _completion(self, found: Extremes, k: int) -> _Witness:
         raise NotImplementedError
 
-    def _direction(self, name: Contrast) -> tuple[Array, Any]:
-        """One contrast and its label."""
-        direction, labels = read_contrast(name, self._names, one=True)
-        return direction, labels[0]
-
     def _known(self, directions: Array) -> Extremes | None:
         """The extremes both ways, if they are among those of the coefficients."""
         places = {row.tobytes(): k for k, row in enumerate(self._found.directions + 0.0)}
@@ -155,7 +150,8 @@ class BoundsFit(Result, Generic[_Witness]):
         `side` says which of the two. `name` is the coefficient's, or a contrast. For an infinite
         bound the completion is separated.
         """
-        return self._completion(self._extremes(self._direction(name)[0]), side_number(side))
+        direction, _ = read_contrast(name, self._names, one=True)
+        return self._completion(self._extremes(direction), side_number(side))
 
     def contrast(self, weights: Contrast) -> pd.Series | pd.DataFrame:
         """The bounds of a weighted sum of coefficients, such as `{"educ": 4, "age": 1}`.
@@ -189,23 +185,23 @@ class BoundsFit(Result, Generic[_Witness]):
 
     def contour(self, name: Contrast, *, variance: str = "jackknife") -> Contour:
         """An asymptotically valid `Contour` for the coefficient or contrast `name`, to `fuse`."""
-        direction, label = self._direction(name)
+        direction, (label,) = read_contrast(name, self._names, one=True)
         return _contour(ends_of(self._solver, self._extremes(direction), variance), label)
 
     def summary(
         self, level: float = 0.95, *, covers: str = "parameter", variance: str = "jackknife"
     ) -> pd.DataFrame:
         """The bounds, their errors, `conf_int`, its degrees of freedom, and each bound's status."""
-        return pd.concat(
-            [self._intervals(level, covers, variance), self._table().iloc[:, 2:]], axis=1
-        )
+        status = self._table().iloc[:, 2:]
+        return pd.concat([self._intervals(level, covers, variance), status], axis=1)
 
     def plot(self, ax: Axes | None = None, *, names: Any = None, level: float = 0.95) -> Axes:
         """Draw the bounds and confidence intervals of `names`; by default, all but the constant."""
         pair = isinstance(names, tuple) and isinstance(self._names[0], tuple)
         names = [names] if pair or np.isscalar(names) else names
         rows = self._slopes() if names is None else [position(name, self._names) for name in names]
-        return draw_bounds(self.bounds.iloc[rows], self.conf_int(level).iloc[rows], level, ax)
+        interval = self.conf_int(level).add_prefix("conf_")
+        return draw_bounds(pd.concat([self.bounds, interval], axis=1).iloc[rows], level, ax)
 
     def _slopes(self) -> list[int]:
         """The positions of the coefficients, leaving out the constant's if there are others."""

@@ -56,7 +56,7 @@ def brackets(
         Labels or codes that mean no answer, such as `"Refused"` or `-9`, in any case.
     ends : dict, optional
         Any label's `(lo, hi)`, with `None` for an open end, or its one value. These are taken as
-        given, and may overlap the rest.
+        given, and may overlap the rest. A code book, whose keys are numbers, must be complete.
     thousands, decimal : str
         The marks within numbers. For `1.000,50`, pass `thousands="."` or `decimal=","`.
     summary : bool
@@ -109,18 +109,13 @@ def _is_multiple(values: Array, unit: float) -> Mask:
 # %% ../../nbs/interval/01_brackets.ipynb #de2d9aa6
 def _read_rule(widths: Mapping[float, float]) -> Array:
     if not isinstance(widths, Mapping):
-        raise ValueError(
-            "widths must map each rounding unit to a half-width, such as {1000: 500, 100: 50}, "
-            f"but got {widths!r}."
-        )
+        example = "such as {1000: 500, 100: 50}"
+        raise ValueError(f"widths must map each unit to a half-width, {example}, not {widths!r}.")
     rule = as_floats(list(widths.items()), "widths").reshape(-1, 2)
     unit, half_width = rule.T
-    require(
-        (unit > 0) & (half_width >= 0) & np.isfinite(rule).all(axis=1),
-        "Units must be positive and half-widths at least 0",
-        {"unit": unit, "half-width": half_width},
-        unit="entry",
-    )
+    valid = (unit > 0) & (half_width >= 0) & np.isfinite(rule).all(axis=1)
+    found = {"unit": unit, "half-width": half_width}
+    require(valid, "Units must be positive and half-widths at least 0", found, unit="entry")
     return rule
 
 

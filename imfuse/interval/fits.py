@@ -25,7 +25,7 @@ from .glm.region import EstimateSet, Solver, holds, shadow
 from .inputs.outcomes import Typical, read_support
 from .plots import describe, draw_band, draw_breakdown, draw_region
 from ..support.checks import as_floats, listing, match_labels, require
-from ..support.design import Contrast, from_table, position, read_vector
+from ..support.design import Contrast, from_table, position, read_contrast, read_vector
 from ..support.errors import ConvergenceError
 from ..support.families import Family
 from ..support.linalg import check_rank
@@ -108,7 +108,8 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
         With `by`, a column's name or a Series, the parts are added up by group, largest first.
         In a linear model, learning some rows' answers removes exactly their part.
         """
-        rows, (direction, label) = self._spec.rows, self._direction(name)
+        rows = self._spec.rows
+        direction, (label,) = read_contrast(name, self._names, one=True)
         basis, found = self._region("width").table.basis, self._extremes(direction)
         parts = pd.Series(row_widths(self._solver, basis, found), rows.labels, name=label)
         if by is None:
@@ -152,11 +153,10 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
         if not np.isfinite(bounds := self.bounds.iloc[pair]).all(axis=None):
             raise ValueError(f"The region of {listing(bounds.index)} is unbounded. Use plot().")
         edge, what = shadow(self._solver, self._found, pair)
-        return draw_region(edge, what, bounds, self._solver.midpoint[pair], ax)
+        return draw_region(edge, what, bounds.assign(midpoint=self._solver.midpoint[pair]), ax)
 
     def _title(self) -> str:
-        family = self._spec.family
-        return f"Bounds for {self._spec.outcome.name}: {family.name}, {family.link} link"
+        return f"Bounds for {self._spec.title}"
 
     def _setting(self) -> dict[str, str]:
         """What the bounds rest on besides the formula's terms."""
@@ -257,9 +257,9 @@ class _Means(_Region):
         """Draw `predict(rows, **options)` as a band over the column `x` of `rows`."""
         if x not in (table := as_table(rows, "rows")):
             raise ValueError(f"x is {x!r}, but the columns of rows are {listing(table, 20)}.")
-        band, along = self.predict(table, **options), as_floats(table[x], str(x))
+        band, along = self.predict(table, **options), pd.Index(as_floats(table[x], str(x)), name=x)
         y = f"mean of {self._spec.outcome.name}"
-        return draw_band(band, along, x, y, options.get("level", 0.95), ax)
+        return draw_band(band.set_axis(along), y, options.get("level", 0.95), ax)
 
     def _averages(
         self, wanted: dict[Any, Settings], level: float, covers: str, variance: str
@@ -387,7 +387,7 @@ class IntervalFit(_Means):
 
     def _path(self, name: Contrast, level: float, typical: Typical) -> tuple[Any, pd.Series]:
         """A contrast's bounds and interval as a function of the share, and its breakdown."""
-        direction, label = self._direction(name)
+        direction, (label,) = read_contrast(name, self._names, one=True)
 
         @cache
         def at(share: float) -> pd.Series:

@@ -243,6 +243,5 @@ class IntervalGLM(Model):
         return IntervalFit(self, self._spec, progress)
 
     def __repr__(self) -> str:
-        family, (rows, columns) = self.family, self._spec.sample.X.shape
-        model = f"{self._spec.outcome.name}: {family.name}, {family.link} link"
-        return f"IntervalGLM({model}, {rows:,} rows, {columns} coefficients)"
+        rows, columns = self._spec.sample.X.shape
+        return f"IntervalGLM({self._spec.title}, {rows:,} rows, {columns} coefficients)"

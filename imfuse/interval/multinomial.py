@@ -185,13 +185,10 @@ class CoarseFit(BoundsFit[pd.DataFrame]):
             raise ValueError("predict needs at least one row.")
         if np.isinf(self._found.value).any():
             seen = {row.tobytes() for row in self._rows.X[self._solver.kept] + 0.0}
-            require(
-                [row.tobytes() in seen for row in X + 0.0],
-                "With infinite bounds, predictions need covariates that occur in the data",
-                {"covariates": "new"},
-                labels=labels,
-                remedy="Merge the categories or covariate levels whose bounds are infinite.",
-            )
+            occurs = [row.tobytes() in seen for row in X + 0.0]
+            rule = "With infinite bounds, predictions need covariates that occur in the data"
+            remedy = "Merge the categories or covariate levels whose bounds are infinite."
+            require(occurs, rule, {"covariates": "new"}, labels=labels, remedy=remedy)
         index = pd.MultiIndex.from_product([labels.to_flat_index(), self.model.categories])
         index.names = [labels.name, "category"]
         chances = self._solver.chances(X, progress)

@@ -19,59 +19,53 @@ from ..support.types import Array, Axes
 __all__ = ['draw_bounds', 'draw_region', 'draw_band', 'draw_breakdown', 'draw_envelopes', 'describe']
 
 # %% ../../nbs/interval/06_plots.ipynb #c79c25e7
-def draw_bounds(
-    bounds: pd.DataFrame, interval: pd.DataFrame, level: float, ax: Axes | None
-) -> Axes:
-    """A bar for each row of `bounds`, with whiskers to the same row of `interval`."""
-    ax, place = axes(ax, size=(6.4, 1.3 + 0.3 * len(bounds))), np.arange(len(bounds))
-    shown = np.r_[0, np.ravel(bounds), np.ravel(interval)]
+def draw_bounds(table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
+    """A bar for each row's bounds, with whiskers to its interval in the next two columns."""
+    ax, place = axes(ax, size=(6.4, 1.3 + 0.3 * len(table))), np.arange(len(table))
+    shown = np.r_[0, np.ravel(table)]
     least, most = shown[np.isfinite(shown)].min(), shown[np.isfinite(shown)].max()
     room = 0.08 * (most - least or 1)
     least, most = least - room, most + room
     ax.axvline(0, color=GRAY, linewidth=0.8)
-    whiskers, bars = interval.clip(least, most).to_numpy().T, bounds.clip(least, most).to_numpy().T
-    ax.hlines(place, whiskers[0], whiskers[1], BLACK, lw=1, label=f"{100 * level:g}% confidence")
-    ax.barh(place, bars[1] - bars[0], 0.45, bars[0], color=BLUE, ec=BLUE, zorder=3, label="bounds")
+    lower, upper, start, end = table.clip(least, most).to_numpy().T
+    ax.hlines(place, start, end, BLACK, lw=1, label=f"{100 * level:g}% confidence")
+    ax.barh(place, upper - lower, 0.45, lower, color=BLUE, ec=BLUE, zorder=3, label="bounds")
     outside: dict[str, Any] = {"color": BLUE, "ms": 11, "clip_on": False, "in_layout": False}
-    for side, edge, arrow in [("lower", least, "<"), ("upper", most, ">")]:
-        endless = place[np.isinf(interval[side])]
+    for side, edge, arrow in [("conf_lower", least, "<"), ("conf_upper", most, ">")]:
+        endless = place[np.isinf(table[side])]
         ax.plot(np.full(len(endless), edge), endless, arrow, **outside)
     ax.set(xlim=(least, most), xlabel="coefficient")
-    name_rows(ax, bounds.index)
+    name_rows(ax, table.index)
     legend(ax)
     return ax
 
 # %% ../../nbs/interval/06_plots.ipynb #e221411b
-def draw_region(
-    edge: Array, what: str, bounds: pd.DataFrame, center: Array, ax: Axes | None
-) -> Axes:
-    """The region of two coefficients, within the box of their `bounds`."""
-    ax, ((left, right), (bottom, top)) = axes(ax, size=(6.4, 4)), bounds.to_numpy()
+def draw_region(edge: Array, what: str, table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """The region of the two coefficients in `table`, with their bounds and their `midpoint`."""
+    ax, (left, bottom), (right, top) = axes(ax, size=(6.4, 4)), table.lower, table.upper
     ax.fill(*edge.T, facecolor=(BLUE, 0.3), edgecolor=BLUE, linewidth=1.5, label=what)
     box = [left, right, right, left, left], [bottom, bottom, top, top, bottom]
     ax.plot(*box, ":", color=GRAY, label="bounds")
-    ax.plot(*center, "o", color=RED, markersize=5, label="midpoint fit")
-    ax.set(xlabel=term(bounds.index[0]), ylabel=term(bounds.index[1]))
+    ax.plot(*table.midpoint, "o", color=RED, markersize=5, label="midpoint fit")
+    ax.set(xlabel=term(table.index[0]), ylabel=term(table.index[1]))
     legend(ax)
     return ax
 
 # %% ../../nbs/interval/06_plots.ipynb #abfb2ac9
-def draw_band(
-    band: pd.DataFrame, along: Array, x: Hashable, y: Hashable, level: float | None, ax: Axes | None
-) -> Axes:
-    """Bounds on `y` at the values `along` of `x`, and any interval in the next two columns."""
-    if len(np.unique(along)) < len(along):
-        raise ValueError(f"A band needs one row for each value of {x!r}, but some repeat.")
+def draw_band(band: pd.DataFrame, y: Hashable, level: float | None, ax: Axes | None) -> Axes:
+    """Bounds on `y` along the index of `band`, and any interval in the next two columns."""
+    if band.index.has_duplicates:
+        raise ValueError(f"A band needs one row for each {band.index.name!r}, but some repeat.")
     if not np.isfinite(band[["lower", "upper"]]).all(axis=None):
         raise ValueError(f"A band cannot be drawn, because {y} is unbounded along part of it.")
-    ax, order = axes(ax), np.argsort(along)
-    first, ends = not ax.collections, band.to_numpy()[order]
-    color, along = BLUE if first else f"C{len(ax.collections)}", along[order]
+    ax, band = axes(ax), band.sort_index()
+    first, along, ends = not ax.collections, band.index.to_numpy(), band.to_numpy()
+    color = BLUE if first else f"C{len(ax.collections)}"
     ax.fill_between(along, *ends.T[:2], fc=(color, 0.3), ec=color, label="bounds" * first)
     if level is not None:
         lines = ax.plot(along, ends[:, 2:4], "--", color=BLACK if first else color, linewidth=1)
         lines[0].set_label(f"{100 * level:g}% confidence" * first)
-    ax.set(xlabel=literal(x), ylabel=term(y, 18))
+    ax.set(xlabel=literal(band.index.name), ylabel=term(y, 18))
     legend(ax)
     return ax
 
@@ -79,7 +73,7 @@ def draw_band(
 def draw_breakdown(path: pd.DataFrame, shares: pd.Series, level: float, ax: Axes | None) -> Axes:
     """Bounds and intervals along a `path` of shares, and the `shares` at which each reaches 0."""
     what = "share of coarse answers that may be arbitrary"
-    ax = draw_band(path, path.index.to_numpy(), what, shares.name, level, ax)
+    ax = draw_band(path.rename_axis(what), shares.name, level, ax)
     ax.axhline(0, color=GRAY, linewidth=0.8)
     for share, face, end in zip(shares, [RED, "white"], ["bounds", "interval"], strict=True):
         if share <= 1:

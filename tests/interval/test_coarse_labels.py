@@ -300,6 +300,39 @@ def test_printed_sets_are_read_back_or_refused():
     assert accepted > 300
 
 
+BOOK = {1: (0, 20_000), 2: (20_000, 50_000), 3: (50_000, None)}
+
+
+@pytest.mark.parametrize(
+    ("codes", "ends", "lacking"),
+    [
+        ([1, 2, 3, 4], BOOK, "4"),
+        (np.array([1.0, np.nan, -9, 98]), BOOK, "-9.0"),
+        (pd.Series([1, None, 4], dtype="Int64"), BOOK, "4"),
+        (pd.Categorical(["1", "4", "Refused"]), BOOK, "'4'"),
+        (range(1, 8), BOOK, "4, 5, 6, 7"),
+        ([10, 20, 30], {10: (0, 5), 20: (5, 9), 99: None}, "30"),
+    ],
+)
+def test_a_code_book_must_have_every_code(codes, ends, lacking):
+    with pytest.raises(ValueError, match=f"code book, but lacks {lacking}\\. "):
+        imf.brackets(codes, ends=ends, na_values=["Refused", 98])
+
+
+@pytest.mark.parametrize(
+    ("values", "ends", "expected"),
+    [
+        ([2, 4], BOOK | {4: 4}, [[20_000, 50_000], [4, 4]]),
+        ([30, 89], {0: (0, 1), 89: (89, None)}, [[30, 30], [89, inf]]),
+        ([30, 999], {999: (0, 5)}, [[30, 30], [0, 5]]),
+        ([8, 9, 40, 96], {96: (0, 1), 97: (80, None)}, [[8, 8], [9, 9], [40, 40], [0, 1]]),
+        ([7, "few"], BOOK | {"few": (1, 3)}, [[7, 7], [1, 3]]),
+    ],
+)
+def test_exact_amounts_may_stand_beside_special_values(values, ends, expected):
+    assert imf.brackets(values, ends=ends).to_numpy().tolist() == expected
+
+
 def test_any_label_can_be_given_its_ends():
     labels = pd.Series(["keine", "Over 20", "10-30", "7. viel", None, "10-30", "n/a"], name="q")
     ends = {"Keine": 0, "over 20": (20, None), 7: [100, inf], "n/a": None}

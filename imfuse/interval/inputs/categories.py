@@ -101,9 +101,7 @@ def read_sets(
     if unknown := [c for c in used if c not in order]:
         raise ValueError(f"The answers include {listing(unknown)}, which categories= does not.")
     if len(order) < 2 or len(set(order)) < len(order):
-        raise ValueError(
-            f"There must be two or more distinct categories, but got [{listing(order)}]."
-        )
+        raise ValueError(f"A model needs two or more distinct categories, not [{listing(order)}].")
     possible = pd.DataFrame(named, columns=found).reindex(columns=order, fill_value=False)
     return np.asarray(possible | ~possible.any(axis=1).to_numpy()[:, None], bool), tuple(order)
 

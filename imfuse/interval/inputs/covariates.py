@@ -119,13 +119,9 @@ def fill_levels(formula: Formula, given: dict[str, Any], nan_policy: str) -> tup
         coded = all(code.startswith("C(") for code in codes if name in parse(code).values)
         named = pd.api.types.infer_dtype(data[name]) in ("categorical", "string", "boolean")
         usable = (coded or named) and name not in formula.left_names and not gaps[name].all()
-        require(
-            usable | ~gaps[name].to_numpy(),
-            "nan_policy='bound' fills in only categories that are seen and are not in the outcome",
-            {name: np.nan},
-            labels=data.index,
-            remedy=f"Write C({name}) for a category, or interval(lo, hi) with a number's range.",
-        )
+        rule = "nan_policy='bound' fills in only categories that are seen and not in the outcome"
+        remedy = f"Write C({name}) for a category, or interval(lo, hi) with a number's range."
+        require(usable | ~gaps[name], rule, {name: np.nan}, labels=data.index, remedy=remedy)
     data = _at_levels(data, gaps, gaps.to_numpy().argmin(axis=0).tolist())
     return {**given, "data": data, "gaps": gaps}, "raise"
 

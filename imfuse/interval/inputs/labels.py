@@ -220,6 +220,19 @@ def _read_all(labels: list[Any], thousands: str, decimal: str) -> dict[Any, Rang
         )
     return {label: r.ends for label, r in read.items()}
 
+# %% ../../../nbs/interval/inputs/01_labels.ipynb #b64a3c01
+def _refuse_codes(rest: list[Any], named: Mapping[str, Range]) -> None:
+    """Refuse any numbers among the `rest` of the labels, if those `named` make a code book."""
+    book = {text: ends for text, ends in named.items() if not np.isnan(ends[0])}
+    number = re.compile(r"-?\d+(\.\d+)?").fullmatch
+    if (left := [label for label in rest if number(_plain(label))]) and all(map(number, book)):
+        coded = any(not lo <= float(code) <= hi for code, (lo, hi) in book.items())
+        if coded and ({"1", "2"} <= book.keys() or len(book) >= max(len(left), 2)):
+            raise ValueError(
+                f"ends= looks like a code book, but lacks {listing(left, 40)}. Give each its "
+                "(lo, hi) or its exact value there, or list it in na_values=."
+            )
+
 
 def read_labels(
     labels: list[Any], given: Mapping[Any, Range], thousands: str, decimal: str
@@ -231,5 +244,6 @@ def read_labels(
         spellings = [code[0].strip("()[].: "), text[code.end() :], text] if code else [text]
         for spelling in filter(named.__contains__, spellings):
             ends[label] = named[spelling]
-    ends |= _read_all([label for label in labels if label not in ends], thousands, decimal)
+    _refuse_codes(rest := [label for label in labels if label not in ends], named)
+    ends |= _read_all(rest, thousands, decimal)
     return np.reshape([ends[label] for label in labels], (-1, 2))

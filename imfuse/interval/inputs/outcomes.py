@@ -138,6 +138,7 @@ def read_outcome(lo: Any, hi: Any, labels: pd.Index, **options: Any) -> Outcome:
 
 # %% ../../../nbs/interval/inputs/02_outcomes.ipynb #c74deb1a
 _CALL = "interval()"
+_BY_HAND = "compute each row's least and greatest value yourself, and pass them to interval()."
 
 
 @dataclass(frozen=True)
@@ -196,9 +197,6 @@ class Expression:
                 f"{self.code} cannot be evaluated: {reason}. Use the operations listed in "
                 f"help(IntervalGLM.from_formula), or {_BY_HAND}"
             ) from error
-
-
-_BY_HAND = "compute each row's least and greatest value yourself, and pass them to interval()."
 
 # %% ../../../nbs/interval/inputs/02_outcomes.ipynb #57f713d4
 def _is_interval(node: ast.AST) -> bool:
