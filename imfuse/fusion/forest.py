@@ -277,7 +277,7 @@ def _across(
         names[i] = wrap(rows["label"][i], 0.87 * (left + AXIS + right))
     before = before.assign(side=0, ends=first - left + before["width"].cumsum())
     after = after.assign(side=1, ends=after["width"].cumsum())
-    return names, pd.concat([before, after]), left, right
+    return names, pd.concat([before, after] if len(before) else [after]), left, right
 
 
 def _put(ax: Axes, size: float, text: str, at: Range, ems: Range, **style: Any) -> None:

@@ -41,7 +41,7 @@ def _table(spec: Specification, names: Iterable[Hashable]) -> pd.DataFrame:
     data = used_columns(data, used)
     if others := listing(name for name in names if name not in list(data)):
         raise ValueError(f"The model uses no column {others}. It uses {listing(data, 20)}.")
-    return data
+    return data.copy(deep=False)
 
 
 def design_at(spec: Specification, values: dict[Any, Any]) -> Array:

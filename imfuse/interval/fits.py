@@ -117,7 +117,7 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
         if isinstance(by, pd.Series):  # it may also hold rows outside the subpopulation
             by = by.iloc[match_labels(rows.labels, by.index, "the data", "by")]
         by = pd.Index(from_table({"by": by}, rows.given.get("data", parts.to_frame()))["by"])
-        return parts.groupby(by, dropna=False).sum().sort_values(ascending=False)
+        return parts.groupby(by, dropna=False, observed=True).sum().sort_values(ascending=False)
 
     def compare(self) -> pd.DataFrame:
         """The bounds beside the estimates that the usual shortcuts give.

@@ -55,7 +55,7 @@ def _refuse_lonely(sampling: Sampling, lonely: str | None) -> None:
     if "stratum" in sampling.labels and alone.any() and lonely is None:
         raise ValueError(
             f"Standard errors need two {unit} in each stratum, but the sample has one in "
-            f"{listing(pd.unique(sampling.labels['stratum'][alone]))}. If you dropped rows, pass "
+            f"{listing(sampling.labels['stratum'][alone].unique())}. If you dropped rows, pass "
             "them all with subpop=. Otherwise merge similar strata, or pass lonely='adjust' or "
             "lonely='certainty'. Without cluster=, any absorbed groups are the clusters."
         )
