@@ -215,7 +215,15 @@ class CrankNicolson(Kernel):
                 break
             x[lost] = center[lost] + shrink * np.nan_to_num(x[lost] - center[lost])
             log_p[lost] = target(x[lost], rows[lost])
-        return State(x, log_p)
+        # A regression's mean lies just off its mode, and its first step would be taken for drift.
+        settle = self.bell_shaped and target.density.derivatives
+        return self.warm_up(State(x, log_p), 1, 1) if settle else State(x, log_p)
+
+    def warm_up(self, state: State, steps: int, relied_on: float) -> State:
+        """Take untested steps, and suit the first round to a share of their acceptance rate."""
+        state = self.advance(state, steps)
+        self.length = first_length(relied_on * state.tally[1, 0] / state.tally[0, 0])
+        return state
 
     def advance(self, state: State, steps: int, chains: Indices | slice = EVERY) -> State:
         moving = Chains(self.target, self.rows, self.reference).take(chains)
@@ -261,7 +269,6 @@ class Gibbs(CrankNicolson):
             (frame,) = self.reference.frames
             frame += straighten(pull(frame, state.x)[0])[0]
             self.reference = replace(self.reference, frames=(frame,))
-            state = self.advance(state, BETWEEN)
-            self.length = first_length(RELIED_ON * state.tally[1, 0] / state.tally[0, 0])
+            state = self.warm_up(state, BETWEEN, RELIED_ON)
             self.length += BETWEEN * (len(drawn) > 1)  # a block of outer effects is slower still
         return state
