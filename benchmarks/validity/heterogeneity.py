@@ -150,7 +150,7 @@ def clusters(rng: np.random.Generator, runs: int = 1000) -> pd.DataFrame:
 
 def tau_in_clusters(rng: np.random.Generator, runs: int = 1000) -> pd.DataFrame:
     """Coverage of `heterogeneity()` with clusters, by the SDs within and between them."""
-    rows, share = {}, np.sin(np.linspace(0, np.pi / 2, 41)[:, None]) ** 2
+    rows, share = {}, np.sin(np.linspace(0, np.pi / 2, 401)[:, None]) ** 2
     sds = (0, 0), (0.1, 0), (0, 0.1), (0.1, 0.1), (0.4, 0), (0, 0.4), (0.1, 0.4), (0.3, 0.3), (1, 1)
     for m in 3, 5, 10, 30:
         cluster = np.arange(m).repeat(np.resize([2, 6, 1, 3, 4], m))

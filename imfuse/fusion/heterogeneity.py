@@ -102,7 +102,7 @@ class Varying:
         fit, grade = self._single("heterogeneity"), self._effects.guarantee(False).grade
         highest = np.sqrt(fit.layout.variances(fit.highest).max())
         width = np.sqrt((self.tau**2 + fit.layout.unit) / fit.layout.df.sum())
-        tau = np.r_[0, spaced(self.tau, 0, highest, width, 200)[1:]]
+        tau = np.r_[0, spaced(self.tau, 0, highest, width, 200 // len(fit.layout.df))[1:]]
         curve = GridCurve(tau, fit.log_spread(tau), (0, LINE[1]), "linear")
         grade = grade if fit.layout.cluster is None else Guarantee.APPROXIMATE
         return Contour(Source(curve, grade.given("for normally distributed effects")), name="tau")

@@ -289,8 +289,11 @@ def test_results_pickle_and_do_not_change():
 
 def test_workers_do_not_change_a_batch():
     studies = S.from_estimates(np.random.default_rng(0).normal(size=(1200, 30)), 1.0)
+    weights = np.arange(1, 31)  # their null is interpolated, a block of rows at a time
     with warnings.catch_warnings(action="ignore"):
-        serial, shared = (imf.fuse(studies, "mean", n_jobs=n).region().upper for n in (1, 2))
+        serial, shared = (
+            imf.fuse(studies, weights=weights, n_jobs=n).region().upper for n in (1, 2)
+        )
     np.testing.assert_array_equal(serial, shared)
 
 

@@ -166,3 +166,20 @@ def test_correlations_vary_on_fishers_scale():
     ours, plain = (imf.meta_regression("~ dose", studies, data=data) for studies in both)
     assert ours.predict(data[:2]).to_numpy() == approx(np.tanh(plain.predict(data[:2]).to_numpy()))
     assert "Fisher" in repr(ours)
+
+
+def test_tau_in_many_clusters_has_the_limits_of_the_analysis_of_variance():
+    rng, m, n = np.random.default_rng(0), 40, 10
+    y = rng.normal(0, 0.15, (m, n)) + rng.normal(0, 1, (m, 1))
+    within, between = y.var(axis=1).sum() * n, y.mean(axis=1).var() * m * n
+
+    def deviance(tau):
+        own = np.linspace(0.005, 0.03, 2000)
+        first, second = own + 0.1**2, own + 0.1**2 + n * (tau**2 - own)
+        twice = m * (n - 1) * np.log(first) + within / first
+        return (twice + (m - 1) * np.log(second) + between / second).min()
+
+    studies = imf.Studies.from_estimates(y.ravel(), 0.1)
+    fit = imf.random_effects(studies, cluster=np.arange(m * n) // n, draws=99)
+    for limit in fit.heterogeneity().region().intervals.ravel():
+        assert deviance(limit) - deviance(fit.tau) == approx(stats.chi2.ppf(0.95, 1), abs=0.01)

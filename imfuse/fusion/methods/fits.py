@@ -88,13 +88,16 @@ class NormalFit:
         z = np.linalg.solve(np.linalg.qr(root).R.swapaxes(1, 2), center[..., None])
         return float((self.height[0] - (z**2).sum(axis=(1, 2))).max())
 
+    def _split(self, tau: Array, angle: Array) -> Array:
+        """Twice the log-likelihood, if each `tau` has the parts that its row of `angle` gives."""
+        nodes = (tau[:, None, None] * np.cos(angle - [np.pi / 2, 0])).reshape(1, -1, 2) ** 2
+        return np.asarray(np.subtract(*self.layout.solve(self.y, nodes)[:2]).reshape(len(tau), -1))
+
     def log_spread(self, tau: Array) -> Array:
         """The log contour for the effects' standard deviation, at points `tau` that start at 0."""
         if self.layout.cluster is not None:
-            share = np.sin(np.linspace(0, np.pi / 2, 41)[:, None]) ** 2
-            nodes = (tau[:, None, None] ** 2 * np.c_[share, 1 - share]).reshape(1, -1, 2)
-            loglik = np.subtract(*self.layout.solve(self.y, nodes)[:2])
-            return _chi_square(loglik.reshape(len(tau), -1).max(axis=1))
+            best = zoom(partial(self._split, tau), *np.outer([0, np.pi / 2], tau**0)[..., None])
+            return _chi_square(self._split(tau, best[:, None])[:, 0])
         q = self.layout.solve(self.y, tau[None, :, None] ** 2).squares[0]
         q += 1e-12 / (1 + tau**2 / self.layout.unit)  # equal estimates would leave 0 / 0 below
         below, above = (f(self.layout.df / 2, q / 2) for f in (log_gamma_below, log_gamma_above))
