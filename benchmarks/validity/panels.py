@@ -7,6 +7,7 @@ The last column is how far the first sample's intervals are from `conf_int`.
 """
 
 import sys
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Design(NamedTuple):
     strength: float = 100
     bracket: float = 1
     clustered: bool = True
+    confounding: float = 0.6  # the part of the first stage's noise that the outcome shares
 
 
 DESIGNS = {
@@ -44,6 +46,12 @@ DESIGNS = {
     "3 instruments, wide brackets": Design(200, 1, (), 3, bracket=8),
     "2 instruments, 20 people absorbed": Design(20, 10, ("id",), 2),
     "3 weak instruments (F = 5)": Design(200, 1, (), 3, strength=12),
+    "3 instruments, F = 10": Design(200, 1, (), 3, strength=27),
+    "3 instruments, F = 10, wide brackets": Design(200, 1, (), 3, strength=27, bracket=8),
+    "1 instrument, F = 10": Design(200, 1, (), 1, strength=9),
+    "1 instrument, F = 10, strong confounding": Design(200, 1, (), 1, 9, confounding=0.99),
+    "10 instruments, F = 10": Design(200, 1, (), 10, strength=90),
+    "10 instruments, F = 20, strong confounding": Design(200, 1, (), 10, 190, confounding=0.99),
 }
 
 
@@ -57,7 +65,8 @@ def draw(rng, design, scale=1):
     shared, own, luck, *Z = noise.reshape(-1, n)
     effect = sum(rng.normal(size=d[name].max() + 1)[d[name]] for name in design.absorb)
     pull = np.sqrt(design.strength * scale / n / max(k, 1))
-    x = effect + pull * sum(Z) + (0.6 * shared + 0.8 * own if k else own)
+    rho = design.confounding if k else 0
+    x = effect + pull * sum(Z) + rho * shared + np.sqrt(1 - rho**2) * own
     y = 0.5 * x + effect + 0.8 * shared + 0.6 * luck
     lo = y - design.bracket * rng.random(n)
     return d | {"x": x, "y": y, "lo": lo, "hi": lo + design.bracket, "Z": np.reshape(Z, (k, n)).T}
@@ -92,7 +101,7 @@ def absorbed_ends(design, d):
 
 
 def instrumented_ends(design, samples):
-    """The same for several samples with instruments, side by side."""
+    """The same for several samples with instruments, side by side, and their first-stage F."""
     G, count = design.people, len(samples)
     x, y, lo, Z = (np.array([d[name] for d in samples]) for name in ["x", "y", "lo", "Z"])
     X = x[..., None]
@@ -115,18 +124,21 @@ def instrumented_ends(design, samples):
     rows = (
         fitted[..., None] * e[:, :, None] + (X - fitted)[..., None] * (Q @ (Q.mT @ e))[:, :, None]
     )
+    noise = (X - fitted) @ inverse[..., -1:]
+    rows = np.concatenate([rows, (fitted * noise)[..., None]], axis=3)
     own = by_person(fitted).mT @ by_person(fitted)
     reduced = np.linalg.inv(own.sum(axis=1, keepdims=True) - own)[:, :, -1:]
     error = np.sqrt(((reduced @ by_person(rows).sum(axis=2)) ** 2).sum(axis=(1, 2)) * (G - 1) / G)
+    error, strength = error[:, :-1], (inverse[:, -1, -1:] / error[:, -1:]) ** 2 / design.instruments
     parts = by_person(a**2).sum(axis=2)
     parts /= parts.sum(axis=1, keepdims=True)
     df = (1 - 1 / G) ** 2 / ((1 - 2 / G) * (parts**2).sum(axis=1, keepdims=True) + G**-2.0)
-    found = np.array(np.broadcast_arrays(beta[:, -1], error, df))
-    return found.reshape(3, count, 2, 4).swapaxes(1, 2).reshape(3, 2, -1)
+    found = np.array(np.broadcast_arrays(beta[:, -1], error, df, strength))
+    return found.reshape(4, count, 2, 4).swapaxes(1, 2).reshape(4, 2, -1)
 
 
 def main(runs=4000, first=0):
-    print("| Design | Exact | Share 0 | 0.25 | 1 | From conf_int |")
+    print("| Design | Exact | Share 0 | 0.25 | 1 | Infinite | From conf_int |")
     for name, design in list(DESIGNS.items())[first:]:
         rng = np.random.default_rng(1)
         truth = np.array([fit.bounds.loc["x"] for fit in public(design, draw(rng, design, 1000))])
@@ -136,14 +148,16 @@ def main(runs=4000, first=0):
         else:
             parts = [absorbed_ends(design, d) for d in samples]
         found = np.concatenate(parts, axis=2)
-        ends = Ends(*found, skewed=design.instruments > 0)
+        ends = Ends(*found[:3], strength=found[3] if design.instruments else None)
         lower, upper = confidence(ends, 0.95, "parameter").reshape(2, runs, 4, 1)
         whole = np.array([fit.conf_int().loc["x"] for fit in public(design, samples[0])])
-        distance = (abs(np.c_[lower[0], upper[0]] - whole) / np.diff(whole)).max()
+        first = np.c_[lower[0], upper[0]]
+        distance = np.where(first == whole, 0, abs(first - whole) / np.diff(whole)).max()
         rates = ((lower <= truth) & (truth <= upper)).mean(axis=0).min(axis=1)
         shown = " | ".join(f"{100 * rate:.1f}" for rate in rates)
-        print(f"| {name} | {shown} | {distance:.0e} |", flush=True)
+        print(f"| {name} | {shown} | {np.isinf(upper).mean():.1%} | {distance:.0e} |", flush=True)
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # of weak instruments
     main(*map(int, sys.argv[1:]))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from .core.sandwich import Information, Scores
+from .core.sandwich import Information, Scores, Spread
 from .core.solver import Extremes, Sample
 from .glm.region import Solver
 from ..support.errors import ConvergenceError
@@ -95,7 +95,7 @@ class PanelSolver(Solver):
 
     def __init__(self, family: Family, sample: Sample, lo: Array, hi: Array) -> None:
         weight, self.given = sample.sampling.total, sample.X
-        self.skewed = sample.instruments is not None
+        self.strength = None if sample.instruments is None else self._strength
         self.absorb = absorb = Absorber(sample.factors, weight)
         fitted, triangle = _remainders(sample.X, weight, absorb)
         problem = "does not vary beside the absorbed effects and the columns before it. Drop it."
@@ -161,3 +161,15 @@ class PanelSolver(Solver):
             return information, gain * residual
         violation = self.span @ (self.sampling.total * residual) @ self.span
         return information, np.column_stack([gain * residual, violation]).ravel()
+
+    def _strength(self, spread: Spread, direction: Array) -> float:
+        """The first-stage F of the blend of columns whose fit gives the weights of `direction`."""
+        blend = self.basis @ (direction @ self.basis)
+        noise = np.outer(self._shared[1] * blend @ self.unexplained, np.eye(spread.terms)[0])
+        (error,), spare = (
+            spread.errors(noise.ravel(), direction, direction[None])[0],
+            len(self.span) - len(blend),
+        )
+        return (
+            float((blend @ direction / error) ** 2 / (spare + 1)) if 0 < error < np.inf else np.inf
+        )

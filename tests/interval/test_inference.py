@@ -159,3 +159,14 @@ def test_fused_surveys_cover_a_truth_on_the_bound(runs):
     ours, naive = np.mean(hits, axis=0)
     print(f"fused bounds cover {ours}, fused midpoints {naive}")
     assert ours >= 0.95 - 3 * np.sqrt(0.95 * 0.05 / runs) and naive < 0.2
+
+
+def test_strata_whose_rows_mostly_have_no_weight():
+    rng = np.random.default_rng(0)
+    y, X, strata = rng.normal(size=2400), np.ones((2400, 1)), np.arange(2400) % 40
+    inside = rng.random(2400) < 0.3
+    zeros, domain = (
+        imf.IntervalGLM(y, y, X, strata=strata, **options).fit().summary().lower_se.item()
+        for options in ({"weights": 1.0 * inside}, {"subpop": inside})
+    )
+    assert zeros == pytest.approx(domain, rel=1e-8)

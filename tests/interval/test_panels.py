@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import reference
+from scipy import stats
+from statsmodels.regression.linear_model import OLS
 from statsmodels.sandbox.regression.gmm import IV2SLS
 
 import imfuse as imf
@@ -112,6 +114,7 @@ def test_two_stage_bounds_are_the_extremes_of_all_corners(instruments):
     )
 
 
+@pytest.mark.filterwarnings("ignore:The first-stage F")
 @pytest.mark.parametrize("instruments", [["z"], ["z", "z2", "I(z * z2)"]])
 def test_two_stage_errors_follow_the_derivative_in_each_weight(instruments):
     d, formula = panel(40), f"[x ~ {' + '.join(instruments)}]"
@@ -202,3 +205,27 @@ def test_instruments_get_both_tails():
     for term, equal in {"x": False, "[x ~ z]": True}.items():
         fit = fitted(LEFT + term, PANEL)
         assert fit.conf_int().equals(fit.conf_int(covers="set")) == equal
+
+
+def first_stage(d, instruments):
+    """The first stage's effective F: that of a regression on its own fit, over their number."""
+    Z = np.c_[np.ones(len(d)), d[instruments]]
+    blend = Z @ np.linalg.lstsq(Z, d.x)[0]
+    found = OLS(d.x.to_numpy(), np.c_[np.ones(len(d)), blend]).fit(cov_type="HC0")
+    return found.tvalues[1] ** 2 * (1 - 1 / len(d)) / len(instruments)
+
+
+@pytest.mark.parametrize("instruments", [["z"], ["z", "o"]])
+def test_intervals_widen_as_instruments_weaken(instruments):
+    table = fitted(f"{LEFT}[x ~ {' + '.join(instruments)}]", PANEL).summary(variance="taylor")
+    found, F = table.loc["x"], first_stage(PANEL, instruments)
+    t = stats.t.ppf(0.975, found.upper_df)
+    assert (found.conf_upper - found.upper) / found.upper_se == pytest.approx(t / (1 - t**2 / F))
+
+
+def test_a_useless_instrument_gives_an_infinite_interval():
+    fit = fitted(f"{LEFT}[x ~ o]", PANEL)
+    with pytest.warns(UserWarning, match="instruments are weak"):
+        found = fit.summary().loc["x"]
+    assert first_stage(PANEL, ["o"]) < 3 and np.isfinite(found.upper_se)
+    assert (found.conf_lower, found.conf_upper) == (-np.inf, np.inf)

@@ -289,3 +289,16 @@ def test_a_start_is_found_when_least_squares_gives_no_valid_mean():
     np.testing.assert_allclose((y - 1 / eta) @ X, 0, atol=1e-8)
     with pytest.raises(ValueError, match="valid mean"):
         imf.IntervalGLM(y, y, X[:, 1:] - 2.5, family="gamma").fit()
+
+
+def test_a_sparse_table_agrees_with_its_dense_twin():
+    rng = np.random.default_rng(10)
+    level, year = np.r_[np.arange(2098) % 11, 11, 11], rng.normal(2000, 5, 2100)
+    y = np.where(rng.random(2100) < 0.1, np.nan, rng.random(2100) < expit((year - 2000) / 9))
+    y[-2:] = 0, np.nan  # the last level can be separated
+    X, options = np.c_[np.eye(12)[level], year], {"family": "poisson", "support": (0, 1)}
+    mixed = np.eye(13) + np.tril(np.ones((13, 13)), -1) / 4
+    sparse, dense = (imf.IntervalGLM(y, y, Z, **options).fit() for Z in (X, X @ mixed))
+    assert sparse._solver.region.table.sparse and not dense._solver.region.table.sparse
+    assert np.isinf(sparse.bounds).to_numpy().sum() == 1
+    np.testing.assert_allclose(dense.contrast(mixed[[0, 12]]), sparse.bounds.iloc[[0, 12]], 1e-5)

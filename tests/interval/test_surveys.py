@@ -61,7 +61,7 @@ def test_designs_agree_with_the_reference(name):
     ours, taylor = fit.summary(), fit.summary(variance="taylor")
     np.testing.assert_allclose(fit.bounds.T, [svyglm["coef"]] * 2, rtol=1e-6)
     np.testing.assert_allclose(ours.lower_se, known.get("se_one_step", known.get("se")), rtol=1e-6)
-    errors = known.get("se_shared_information", svyglm["se"])
+    errors = known["se_one_step"] if "replicates" in options else svyglm["se"]
     np.testing.assert_allclose(taylor.upper_se, errors, rtol=1e-5)
     assert (taylor.lower_df == svyglm["df"]).all()
     margin = stats.t.ppf(0.975, svyglm["df"]) * np.array(errors)

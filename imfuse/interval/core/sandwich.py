@@ -6,6 +6,7 @@
 __all__ = ['Scores', 'Units', 'Sampling', 'Information', 'Spread', 'ByUnits', 'Ends', 'confidence']
 
 # %% ../../../nbs/interval/core/02_sandwich.ipynb #56f08e6d
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -121,12 +122,12 @@ class Spread:
     def __init__(self, sampling: Sampling, information: Information, taylor: bool) -> None:
         self.sampling, self.information, self.taylor = sampling, information, taylor
         left, right, curvature = information.columns, information.right, information.curvature
-        if taylor and information.expected is not None:
+        if taylor and information.expected is not None and sampling.replicates is None:
             curvature = information.expected
         self.terms = left.shape[1] // len(sampling.freq)
-        self.weight = sampling.weight.repeat(self.terms)
+        self.weight = self.by_term(sampling.weight)
         self.bend = self.weight * curvature
-        bent = left * (self.bend * sampling.freq.repeat(self.terms))
+        bent = left * (self.bend * self.by_term(sampling.freq))
         before, sizes, after = np.linalg.svd(bent @ (left if right is None else right).T)
         root = np.sqrt(np.maximum(sizes, 1e-16 * sizes[0] + 1e-300))
         self.basis = information.basis @ ((before if right is None else after.T) / root)
@@ -136,11 +137,15 @@ class Spread:
         self.inverses = np.linalg.inv(matrices + _RIDGE * np.eye(len(root)))
         self.suspects = np.flatnonzero(abs(self.inverses).sum(axis=(1, 2)) > _GROWTH)
 
+    def by_term(self, values: Any) -> Any:
+        """Each row's value, once for each of its terms."""
+        return values.repeat(self.terms) if self.terms > 1 else values
+
     def matrices(self) -> tuple[Indices, Array]:
         """Some replicates, and the information that is left in each."""
         replicates = np.asarray(self.sampling.replicates)
         self.change, self.root = replicates - 1, np.sqrt(self.sampling.scale)
-        masses = (self.bend * (m * self.sampling.freq).repeat(self.terms) for m in replicates)
+        masses = (self.bend * self.by_term(m * self.sampling.freq) for m in replicates)
         return np.arange(len(replicates)), np.array([self.left * m @ self.right.T for m in masses])
 
     def moves(self, scores: Array) -> Array:
@@ -149,8 +154,7 @@ class Spread:
         In both, any row beyond the coordinates is the direct part.
         """
         moves, p = (scores * self.sampling.freq) @ self.change.T, len(self.left)
-        if not self.taylor:
-            moves[:p] = np.einsum("rjl,lr->jr", self.inverses, moves[:p])
+        moves[:p] = np.einsum("rjl,lr->jr", self.inverses, moves[:p])
         return np.asarray(moves * self.root)
 
     def freedom(self, variance: Array) -> float:
@@ -169,8 +173,8 @@ class Spread:
         cause of any infinite error. Each row adds `direct` other than through the coefficients.
         """
         sampling, goal, goals = self.sampling, own @ self.basis, directions @ self.basis
-        scores, aims = self.left * (self.weight * residual), goals
-        rows = scores.reshape(len(scores), -1, self.terms).sum(axis=2)
+        rows, aims = self.left * (self.weight * residual), goals
+        rows = rows.reshape(len(rows), -1, self.terms).sum(axis=2) if self.terms > 1 else rows
         if direct is not None:
             rows = np.vstack([rows, sampling.weight * direct])
             aims = np.column_stack([goals, np.ones(len(goals))])
@@ -213,13 +217,12 @@ class ByUnits(Spread):
         self.centering = ~lonely / np.maximum(units.size, 1)
         self.factor = 1 / (1 - self.centering)
         self.gain = self.factor * ~(lonely & self.sampling.certain)
-        self.number = np.repeat(units.number, self.terms)
-        self.mass = self.bend * units.copies.repeat(self.terms)
+        self.number, self.mass = self.by_term(units.number), self.bend * self.by_term(units.copies)
         single = self.terms == 1 and self.sampling.cluster is None and len(lonely) == 1
         most = 0 if single else min(_MOST_SOLVED, int(_MOST_WORK / size**3))
         if len(solved := np.flatnonzero(count)) > most:
             leverage = np.einsum("ji,ji->i", self.left, self.right) * self.mass
-            leverage = abs(np.bincount(self.number, leverage, len(count))) * (count > 0)
+            leverage = np.where(count, abs(np.bincount(self.number, leverage, len(count))), -1)
             most = max(most, int((leverage > _HIGH).sum()))
             solved = np.argpartition(-leverage, most)[:most]
         return solved, self._reduced(solved) if len(solved) else np.empty((0, size, size))
@@ -277,17 +280,20 @@ class ByUnits(Spread):
         return float(max(sums[self.gain > 0].sum() ** 2 / noise, 1)) if noise else np.inf
 
 # %% ../../../nbs/interval/core/02_sandwich.ipynb #f9c7b2cd
+_WEAK = 10  # the first-stage F at which a 95% interval is widened by over 60%
+
+
 class Ends(NamedTuple):
     """Bounds, their standard errors and their degrees of freedom, each with two rows: the lower
     ends and the upper. An infinite bound's error is 0. `causes` say why an error is infinite.
-    Errors are `skewed` if they are too lopsided to be trusted at one end alone.
+    With instruments, `strength` is each end's first-stage F.
     """
 
     bounds: Array
     error: Array
     df: Array
     causes: Mapping[int, str] = {}
-    skewed: bool = False
+    strength: Array | None = None
 
     def known(self) -> Array:
         """The bounds, except that an estimate which always diverges says nothing."""
@@ -300,7 +306,12 @@ def confidence(ends: Ends, level: float, covers: str) -> Array:
     check_choice(covers, "covers", ["parameter", "set"])
     level, (lower, upper), df = check_level(level), ends.known(), ends.df.ravel()
     multiplier = -stdtrit(df, (1 - level) / 2)
-    if covers == "parameter" and not ends.skewed:
+    if ends.strength is not None:
+        multiplier /= np.fmax(1 - multiplier**2 / ends.strength.ravel(), 0)
+        if (least := ends.strength.min()) < _WEAK or np.isinf(multiplier).any():
+            text = f"The first-stage F is only {least:.1f}, so intervals are wide or infinite."
+            warnings.warn(f"{text} The instruments are weak.", stacklevel=6)
+    elif covers == "parameter":
         width = np.tile(np.fmax((upper - lower) / ends.error.max(axis=0), 0), 2)
         multiplier = find_root(
             lambda c, at: stdtr(df[at], -c - width[at]) + stdtr(df[at], -c) - (1 - level),

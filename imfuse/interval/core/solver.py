@@ -5,7 +5,7 @@
 # %% ../../../nbs/interval/core/03_solver.ipynb #1f878fb9
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -99,7 +99,7 @@ class BoundSolver(Protocol):
     names: list[Any]
     sampling: Sampling
     exact: bool
-    skewed: bool = False  # as for `Ends`
+    strength: Callable[[Spread, Array], float] | None = None  # a direction's first-stage F
 
     def extremes(self, directions: Array, progress: bool = True) -> Extremes:
         """The largest value of each row of `directions` times the estimate, with its witness."""
@@ -137,7 +137,8 @@ def ends_of(
     check_choice(variance, "variance", ["jackknife", "taylor"])
     design = ByUnits if solver.sampling.replicates is None else Spread
     directions, value, owner = borrowers or (found.directions, found.value, np.arange(len(found)))
-    error, df, causes = np.zeros(len(value)), np.full(len(value), np.inf), dict[int, str]()
+    (df, strength), error = np.full((2, len(value)), np.inf), np.zeros(len(value))
+    causes: dict[int, str] = {}
     spread: Spread | None = None
     for k in np.unique(owner[np.isfinite(value)]).tolist():
         at = np.flatnonzero((owner == k) & np.isfinite(value))
@@ -148,8 +149,9 @@ def ends_of(
         errors, df[at], flaw = spread.errors(residual, found.directions[k], directions[at], own)
         error[at], endless = errors, at[np.isinf(errors)] % (len(value) // 2)
         causes |= dict.fromkeys(endless.tolist(), flaw)
-    bounds, error, df = (part.reshape(2, -1)[::-1] for part in (value, error, df))
-    return Ends(bounds * [[-1], [1]], error, df, causes, solver.skewed)
+        strength[at] = solver.strength(spread, found.directions[k]) if solver.strength else np.inf
+    bounds, error, df, strength = np.reshape([value, error, df, strength], (4, 2, -1))[:, ::-1]
+    return Ends(bounds * [[-1], [1]], error, df, causes, strength if solver.strength else None)
 
 # %% ../../../nbs/interval/core/03_solver.ipynb #0d4220d2
 _MOST_WITNESSES = 128  # so that the 64 rows of a table or a curve all have their own

@@ -274,7 +274,14 @@ class Outcomes(Problem):
     def refit(self, share: Shares, start: Array, error: Array | float = 0.0) -> Fits:
         # In a tiny table each row can sway the fit, and an extra Newton step costs little.
         most = 1e-8 if len(self.table.lo) <= 500 else 3e-3
-        return refit(self.table, share, start, np.clip(error / self.table.stride, PRECISE, most))
+        tol = np.clip(error / self.table.stride + np.zeros(len(share)), PRECISE, most)
+        if share.dtype != bool or len(share) < 40:  # too few to repay a search for repeats
+            return refit(self.table, share, start, tol)
+        # Many paths lead to the same corner, which is fitted once, as closely as any of them asks.
+        keys = np.packbits(share[:, 0], axis=1)
+        _, first, twin = np.unique(keys.view(f"V{keys.shape[1]}")[:, 0], True, True)
+        np.minimum.at(tol, first[twin], tol.copy())
+        return refit(self.table, share[first], start[first], tol[first])[twin]
 
     def begin(self, slopes: Array) -> Fits:
         share = self.reply(self.center.gamma, solve(self.center.information, slopes))

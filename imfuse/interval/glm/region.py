@@ -68,9 +68,9 @@ class EstimateSet(Outcomes):
         # A sample may be separated though the table is not.
         mean = np.average(table.lo + table.span / 2, weights=table.weight)
         lo, hi = (0.9999 * end[rows] + mean / 1e4 for end in (table.lo, table.hi))
-        weight, offset = (table.weight / chance)[rows], table.offset
-        offset = None if offset is None else offset[rows]
-        return Outcomes(Table(table.family, table.Z[:, rows], lo, hi, weight, offset, table.basis))
+        offset, X = (None if part is None else part[rows] for part in (table.offset, table.X))
+        Z, weight = table.Z[:, rows], (table.weight / chance)[rows]
+        return Outcomes(Table(table.family, Z, lo, hi, weight, offset, table.basis, X))
 
     def runaways(self, goals: Array) -> tuple[Array, Array]:
         """Each goal's largest value if that is infinite, or else 0; and the direction of escape."""

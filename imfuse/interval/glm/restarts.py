@@ -53,7 +53,10 @@ def _starts(search: Search, best: Fits, lent: Array, count: int, rng: np.random.
         picks = rng.integers(len(field.options), size=(count // 2, flipped.shape[2]))
         alike = rng.permutation(len(field.options))[: count // 4]
         picks[: len(alike)] = alike[:, None]
-        shares += [flipped, np.tile(field.project(1.0 * field.options[picks].mT), (goals, 1, 1))]
+        drawn = field.project(1.0 * field.options[picks].mT)
+        if field.options.dtype == bool:  # corners are quicker to fit
+            flipped, drawn = flipped > 0.5, drawn > 0.5
+        shares += [flipped, np.tile(drawn, (goals, 1, 1))]
         owners += [owner, np.arange(goals).repeat(len(picks))]
     share, owner = np.concatenate(shares), np.concatenate(owners)
     near = best[owner] if field is search.problem else field.center

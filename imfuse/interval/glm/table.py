@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linprog
+from scipy.sparse import csc_array, csr_array
 
 from ..core.solver import Batch
 from ...support.errors import ConvergenceError
@@ -47,7 +48,7 @@ Shares: TypeAlias = NDArray[Any]  # by completion, unknown and row; here the one
 
 @dataclass(frozen=True)
 class Table:
-    """Distinct rows in whitened coordinates. `Z` has one row for each coefficient."""
+    """Distinct rows `X` in whitened coordinates, as `Z`, which has a row for each coefficient."""
 
     family: Family
     Z: Array
@@ -56,6 +57,7 @@ class Table:
     weight: Array
     offset: Array | None
     basis: Array
+    X: Array | None = None
 
     @cached_property
     def span(self) -> Array:
@@ -81,10 +83,25 @@ class Table:
     @cached_property
     def single(self) -> Table:
         """The table in single precision, if it is large enough to gain and its numbers fit."""
-        if self.linear or self.Z.size < _TILE or abs(np.log10(self.level)) > 9:
+        if self.linear or self.Z.size < _TILE or abs(np.log10(self.level)) > 9 or self.sparse:
             return self
         parts = {name: getattr(self, name) for name in ("Z", "lo", "hi", "weight", "offset")}
         return replace(self, **{k: v.astype(np.float32) for k, v in parts.items() if v is not None})
+
+    @cached_property
+    def sparse(self) -> tuple[list[csc_array], Array] | None:
+        """Each tile's weighted `products` with the zeros of `X`, and their basis, if that pays."""
+        p, n = self.Z.shape
+        most = n * min(p / 4, 2 * p**0.5)  # the second keeps the products to twice the size of X
+        if self.X is None or self.linear or p * n < _TILE or np.count_nonzero(self.X) > most:
+            return None
+        X, full, back = self.X * np.sqrt(self.weight[:, None]), self.X.all(0), self.basis.copy()
+        X[:, full], root = np.linalg.qr(X[:, full])
+        back[full] = root @ back[full]
+        if np.linalg.cond(back * np.linalg.norm(X, axis=0)[:, None]) > 1e3:  # six digits lost
+            return None
+        (i, j), parts = np.triu_indices(p), (csr_array(X[rows].T) for rows in blocks(n, _BLOCK))
+        return [csc_array(part[i] * part[j]) for part in parts], back
 
     @property
     def linear(self) -> bool:
@@ -107,6 +124,11 @@ class Table:
         if np.isinf(self.family.domain).all():
             return np.inf if self.linear else 2.0
         return float(abs(self.family.predictor(np.array(self.level))))
+
+    @cached_property
+    def edge(self) -> Array:
+        """Rows of high leverage, whose log means must not overshoot: they fall only 1 a step."""
+        return self.Z[:, (self.norms**2 > 10 * len(self.Z)) & (self.family.link == "log")]
 
     def outcome(self, share: Shares, rows: slice = slice(None)) -> Array:
         """The outcomes of `rows`, for each row of `share`."""
@@ -138,7 +160,7 @@ def tabulate(
         X, weight, offset = X[member], total, None if offset is None else offset[member]
     weight = weight / weight.sum()
     basis = np.linalg.inv(check_rank(X, range(X.shape[1]) if names is None else names, weight))
-    table = Table(family, basis.T @ X.T, lo, hi, weight, offset, np.asarray(basis))
+    table = Table(family, basis.T @ X.T, lo, hi, weight, offset, np.asarray(basis), X)
     level = np.array(table.level)
     if abs(np.log10(level)) * max(1, abs(getattr(family, "lam", 1))) > 45:  # powers overflow
         raise ValueError(f"The outcome is about {level:.0e}. Rescale it to be nearer to 1.")
@@ -146,13 +168,14 @@ def tabulate(
 
 # %% ../../../nbs/interval/glm/01_table.ipynb #a5e30f9f
 _TILE = 20_000  # numbers: 160 kB an array, so that a tile's few arrays stay in the cache
+_BLOCK = 1024  # rows in each tile of a sparse table
 
 
 def tiles(table: Table, count: int) -> Iterator[tuple[slice, list[slice]]]:
     """Blocks of the table's rows, each with blocks of a batch of `count` problems."""
     p, n = table.Z.shape
-    width = min(n, max(384, _TILE // max(count, p)))
-    batches = blocks(count, max(_TILE // width, min(p * p // 8, 128)))
+    width = min(n, _BLOCK if table.sparse else max(384, _TILE // max(count, p)))
+    batches = blocks(count, max(_TILE // width, min(p * p // 8, 32 if table.sparse else 128)))
     return ((rows, batches) for rows in blocks(n, width))
 
 
@@ -161,24 +184,24 @@ def _sweep(table: Table, gamma: Array, share: Shares, light: Table) -> tuple[Arr
     (count, p), (least, most) = gamma.shape, table.family.domain
     tick()
     score, information = np.zeros((count, p)), np.zeros((count, p, p))
-    shared = count > 3 and not table.linear  # whether the products repay listing them
+    shared = table.sparse or (count > 3 and not table.linear)  # whether products repay listing
     triangle = np.zeros((count, p * (p + 1) // 2))
-    for rows, batches in tiles(table, count):
-        Z, weighted = light.Z[:, rows], table.Z[:, rows] * table.weight[rows]
-        lighter = weighted.astype(Z.dtype, copy=False)
-        pairs = products(Z, lighter) if shared else None
+    for k, (rows, batches) in enumerate(tiles(table, count)):
+        Z, weight = light.Z[:, rows], light.weight[rows]
+        pairs = table.sparse[0][k] if table.sparse else products(Z, Z * weight) if shared else None
         for batch in batches:
             eta = table.predictor(gamma[batch], rows)
             slope, bend = table.family.derivatives(eta, table.outcome(share[batch, 0, rows], rows))
             if least > -np.inf or most < np.inf:
                 slope[(eta <= least) | (eta >= most)] = np.nan
-            score[batch] += slope @ weighted.T
+            score[batch] += np.multiply(slope, table.weight[rows], out=slope) @ table.Z[:, rows].T
             bend = np.array(bend, Z.dtype, copy=None, ndmin=2)
             if pairs is None:
-                information[batch] += (bend[:, None] * lighter) @ Z.T
+                information[batch] += ((bend * weight)[:, None] * Z) @ Z.T
             else:
-                triangle[batch] += bend @ pairs.T
-    return score, triangle.take(places(p), axis=1) if shared else information
+                triangle[batch] += (pairs @ bend.T).T
+    information = triangle.take(places(p), axis=1) if shared else information
+    return score, table.sparse[1].T @ information @ table.sparse[1] if table.sparse else information
 
 # %% ../../../nbs/interval/glm/01_table.ipynb #cdeb7665
 @dataclass
@@ -242,8 +265,9 @@ def refit(table: Table, share: Shares, start: Array, tol: Array | float = PRECIS
 
 
 def restrained(table: Table, step: Array) -> Array:
-    """Each step, shortened if need be to the table's stride."""
-    return np.asarray(step / np.maximum(np.sqrt(np.vecdot(step, step)) / table.stride, 1)[:, None])
+    """Each step, shortened if need be to the table's stride, on average and at its `edge`."""
+    size = np.maximum(np.sqrt(np.vecdot(step, step)), (step @ table.edge).max(axis=1, initial=0))
+    return np.asarray(step / np.maximum(size / table.stride, 1)[:, None])
 
 # %% ../../../nbs/interval/glm/01_table.ipynb #18cfd9fd
 def safely(table: Table, Z: Array, share: Shares, start: Array, steps: int) -> Optimum:
