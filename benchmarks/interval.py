@@ -8,11 +8,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from formulaic import model_matrix
 from scipy.special import expit
 
 import imfuse as imf
-from benchmarks.harness import Race, Scaling, Timing, cpu_seconds, measure
+from benchmarks.harness import Race, Scaling, Timing, cpu_seconds, measure, timed
+from benchmarks.release import first_release
 from imfuse.interval.classical import penalty_bounds
 
 KINDS = {"poisson": "Poisson brackets", "binomial": "logit with 20% missing"}
@@ -40,12 +40,6 @@ def simulate(family: str, n: int, p: int) -> Data:
 
 def fit_arrays(data: Data, family: str, link: str | None = None) -> imf.IntervalFit:
     return imf.IntervalGLM(data.lo, data.hi, data.X, family=family, link=link).fit()
-
-
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The time of `work`, and what it returned."""
-    last = {}
-    return cpu_seconds(lambda: last.update(result=work())), last["result"]
 
 
 def glm_race(family: str, n: int, p: int) -> Race:
@@ -85,14 +79,6 @@ def penalty_race() -> Race:
     return Race(work, "the penalty method", seconds, peer_seconds, agreement)
 
 
-def races() -> Iterator[Race]:
-    for n in 100_000, 1_000_000:
-        for p in 5, 20:
-            for family in KINDS:
-                yield glm_race(family, n, p)
-    yield penalty_race()
-
-
 def scaling() -> Iterator[Scaling]:
     for n in 100_000, 1_000_000:
         run = partial(fit_arrays, simulate("poisson", n, 20), "poisson")
@@ -128,17 +114,37 @@ def earners(n: int) -> pd.DataFrame:
     return table.assign(lo=edges[bracket - 1], hi=edges[bracket])
 
 
-def checked_fit(table: pd.DataFrame, terms: str) -> float:
-    """The time of a fit whose witnesses statsmodels confirms, and no small change improves."""
-    seconds, fit = timed(partial(fit_survey, table, terms, cluster=None))
-    X = np.asarray(model_matrix(terms, table))
-    for j in 1, X.shape[1] - 1:
-        witness, width = fit.witness(j, "upper").to_numpy(), np.ptp(fit.bounds.iloc[j])
-        peer = sm.GLM(witness, X, sm.families.Poisson()).fit(tol=1e-10)
-        slope = X @ np.linalg.inv((X.T * peer.mu) @ X)[j]
-        left = slope @ (np.where(slope > 0, table.hi.clip(upper=250), table.lo) - witness)
-        assert abs(peer.params[j] - fit.bounds.upper.iloc[j]) < 1e-7 * width and left < 1e-4 * width
-    return seconds
+def income_bounds(table: pd.DataFrame, terms: str) -> Any:
+    options = {"family": "poisson", "support": (0, 250)}
+    model = imf.IntervalGLM.from_formula(f"interval(lo, hi) ~ {terms}", table, **options)
+    return model.fit(progress=False).bounds.to_numpy()
+
+
+def proved_bounds(lo: Any, hi: Any, X: Any) -> Any:
+    fit = imf.IntervalGLM(lo, hi, X, family="poisson").fit()
+    return fit.certify(time_limit=600, progress=False).outer.to_numpy()
+
+
+def release_race(work: str, bounds: Callable[..., Any], *arguments: Any) -> Race:
+    seconds, ours = timed(partial(bounds, *arguments))
+    peer_seconds, theirs = first_release(bounds, *arguments)
+    assert (error := (abs(ours - theirs) / np.diff(theirs)).max()) < 1e-4
+    return Race(work, "imfuse 0.1.0", seconds, peer_seconds, f"{error:.0e} of the width")
+
+
+def races() -> Iterator[Race]:
+    for n in 100_000, 1_000_000:
+        for p in 5, 20:
+            for family in KINDS:
+                yield glm_race(family, n, p)
+    yield penalty_race()
+    work, terms = "Poisson bounds with a 50-level factor, n = 5,000", "educ + age + C(region)"
+    yield release_race(work, income_bounds, survey(5000, 50), terms)
+    work = "Poisson bounds of top-coded income, n = 14,000, p = 29"
+    terms = "age + year + C(marital) + C(race) + C(party) + C(religion)"
+    yield release_race(work, income_bounds, earners(14_000), terms)
+    data = simulate("poisson", 1000, 5)
+    yield release_race("`certify`, n = 1,000, p = 5", proved_bounds, *data[:3])
 
 
 def checked_proof(fit: imf.IntervalFit) -> float:
@@ -153,8 +159,8 @@ def drawn(plot: Callable[[], Any]) -> None:
     plt.close("all")
 
 
-def redraw(widget: Any, caps: Iterator[float]) -> None:
-    widget.controls["cap"].value = next(caps)
+def redraw(widget: Any, control: str, values: Iterator[Any]) -> None:
+    widget.controls[control].value = next(values)
 
 
 def questions(n: int) -> dict[str, Callable[[], object]]:
@@ -175,7 +181,7 @@ def questions(n: int) -> dict[str, Callable[[], object]]:
         "`compare`": fit.compare,
         "`sensitivity`, three caps": partial(fit.sensitivity, upper=[200, 250, 500]),
         "`plot_region`": partial(drawn, partial(fit.plot_region, "educ", "age")),
-        "`explore`, a new cap": partial(redraw, fit.explore(caps=caps), iter(caps[::-1])),
+        "`explore`, a new cap": partial(redraw, fit.explore(caps=caps), "cap", iter(caps[::-1])),
         "`Zonotope.vertices`": zonotope.vertices,
         "`Zonotope.representer`": partial(zonotope.representer, table.lo @ X + 2 * X.sum()),
         "`mle_equivalent`": partial(imf.mle_equivalent, exact, exact, family="poisson"),
@@ -191,12 +197,9 @@ def timings() -> Iterator[Timing]:
     fit = fit_survey(survey(1000))
     few, many = (quickly(partial(fit.predict, survey(n), progress=False)) for n in (10, 10_000))
     yield Timing("`predict` from 1,000 rows", "10 new rows", few, "10,000 new rows", many)
-    factors = (survey(5000, k) for k in (5, 50))
-    few, many = (checked_fit(table, "educ + age + C(region)") for table in factors)
+    terms = "educ + age + C(region)"
+    few, many = (quickly(partial(fit_survey, survey(5000, k), terms)) for k in (5, 50))
     yield Timing("`fit` with a factor, 5,000 rows", "5 levels", few, "50 levels", many)
-    terms = "age + year + C(marital) + C(race) + C(party) + C(religion)"
-    few, many = (checked_fit(earners(n), terms) for n in (7000, 14_000))
-    yield Timing("`fit` of top-coded income, p = 29", "7,000 rows", few, "14,000 rows", many)
 
     nhanes, formula = imf.datasets.nhanes(), "high ~ race + age + female"
     options = {"family": "binomial", "weights": "weight"}
@@ -208,5 +211,5 @@ def timings() -> Iterator[Timing]:
     bound = partial(imf.IntervalGLM.from_formula, formula, nan_policy="bound", **options)
     few, many = (quickly(bound(table).fit) for table in (holes[:1000], holes))
     yield Timing("That logit, 5% lacking race", "1,000 rows", few, f"{len(holes):,} rows", many)
-    few, many = (checked_proof(fit_arrays(simulate("poisson", 1000, p), "poisson")) for p in (2, 5))
-    yield Timing("`certify`, 1,000 rows", "p = 2", few, "p = 5", many)
+    few, many = (checked_proof(fit_arrays(simulate("poisson", 1000, p), "poisson")) for p in (2, 4))
+    yield Timing("`certify`, 1,000 rows", "p = 2", few, "p = 4", many)

@@ -2,15 +2,17 @@
 
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import imfuse as imf
-from benchmarks.harness import Race, Scaling, measure
-from benchmarks.interval import timed
+from benchmarks.harness import Race, Scaling, Timing, cpu_seconds, measure, timed
+from benchmarks.interval import drawn, redraw
 
 SVYGLM = """
 suppressMessages(library(survey)); data(nhanes)
@@ -23,7 +25,7 @@ intervals <- run()
 seconds <- median(replicate(9, sum(system.time(run())[1:2])))
 cat(jsonlite::toJSON(list(seconds = seconds, intervals = intervals), digits = NA))
 """
-SLOPES = "x0 + x1 + x2 + x3 + x4"
+SLOPES, INSTRUMENTED = "x0 + x1 + x2 + x3 + x4", "[x0 ~ x5 + x6] + x1 + x2 + x3"
 
 
 def cholesterol(data: pd.DataFrame) -> imf.IntervalFit:
@@ -90,16 +92,70 @@ def races() -> Iterator[Race]:
     yield pyfixest_race()
 
 
+def voters(n: int) -> pd.DataFrame:
+    """A simulated poll in 40 strata of 3 clusters. Of the answers, 15% are missing."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.uniform(18, 90, n), "income": rng.normal(size=n)})
+    table = table.assign(psu=np.arange(n) % 120, stratum=np.arange(n) % 40)
+    table = table.assign(region=rng.choice([*"NESW"], n), weight=rng.lognormal(0, 0.5, n))
+    table["owner"] = (rng.random(n) < expit(table.income)).astype(int)
+    vote = rng.random(n) < expit(0.02 * table.age + 0.3 * table.income + 0.6 * table.owner - 1)
+    return table.assign(vote=np.where(rng.random(n) < 0.15, np.nan, vote))
+
+
+def turnout(data: pd.DataFrame, **options: Any) -> imf.IntervalFit:
+    design = {} if "replicates" in options else {"cluster": "psu", "strata": "stratum"}
+    options |= {"family": "binomial", "weights": "weight", **design}
+    model = imf.IntervalGLM.from_formula("vote ~ age + income + owner + region", data, **options)
+    return with_intervals(model.fit(progress=False))
+
+
+def methods(n: int) -> dict[str, Callable[[], object]]:
+    """Each way to fit or question a poll of `n` people."""
+    fit = turnout(data := voters(n))
+    signs = np.random.default_rng(1).choice([0.5, 1.5], (120, 80))[data.psu]
+    replicates = {"replicates": signs * data[["weight"]].to_numpy(), "replicate_scale": 4 / 80}
+    holes = data.assign(region=data.region.mask(data.index % 23 == 0))
+    return {
+        "A logit and its intervals, with strata and clusters": partial(turnout, data),
+        "The same in a subpopulation": partial(turnout, data, subpop=data.age > 40),
+        "The same with 80 replicate weights": partial(turnout, data, **replicates),
+        "The same with 4% lacking a category": partial(turnout, holes, nan_policy="bound"),
+        "`assume`": partial(fit.assume, share=0.25),
+        "`breakdown`": partial(fit.breakdown, "owner"),
+        "`average_effect`": partial(fit.average_effect, "owner"),
+        "`average_prediction`": partial(fit.average_prediction, {"owner": 1}),
+        "`width`": partial(fit.width, "owner", by="region"),
+    }
+
+
+def displays(n: int) -> dict[str, Callable[[], object]]:
+    """What draws or prints the results of such a poll, and two linear models of `n` rows."""
+    fit, shares, data = turnout(voters(n)), np.linspace(0.1, 1, 202), panel(n)
+    widget, both = fit.explore(shares=shares), {"Usual": fit.assume(share=0), "Worst case": fit}
+    return {
+        "`plot_breakdown`": partial(drawn, partial(fit.plot_breakdown, "owner")),
+        "`explore`, a new share": partial(redraw, widget, "share", iter(shares[-2::-1])),
+        "`table` of two fits, as LaTeX": lambda: imf.table(both).to_latex(),
+        "Two absorbed factors, with intervals": partial(wages, data),
+        "Two-stage least squares, with intervals": partial(wages, data, INSTRUMENTED, None),
+    }
+
+
 def scaling() -> Iterator[Scaling]:
     for n in 100_000, 1_000_000:
         data, size = panel(n), f"{n:,} rows, 5 coefficients"
         yield measure("Two absorbed factors", size, partial(wages, data))
         yield measure("The same, with few movers", size, partial(wages, panel(n, 0.02)))
-        terms = "[x0 ~ x5 + x6] + x1 + x2 + x3"
-        yield measure("Two-stage least squares", size, partial(wages, data, terms, None))
-    for copies in 1, 10:
-        data = pd.concat([imf.datasets.nhanes()] * copies, ignore_index=True)
-        fit, size = cholesterol(data), f"{len(data):,} rows, 8 coefficients"
-        yield measure("`assume`", size, partial(fit.assume, share=0.25))
-        for method in fit.breakdown, fit.average_effect, fit.width:
-            yield measure(f"`{method.__name__}`", size, partial(method, "female"))
+        yield measure("Two-stage least squares", size, partial(wages, data, INSTRUMENTED, None))
+    usual, tenfold = methods(10_000), methods(100_000)
+    for work in usual:
+        yield measure(work, "10,000 rows, 7 coefficients", usual[work])
+        yield measure(work, "100,000 rows, 7 coefficients", tenfold[work])
+
+
+def timings() -> Iterator[Timing]:
+    quickly = partial(cpu_seconds, budget=0.2)
+    small, large = ({**methods(n), **displays(n)} for n in (1000, 30_000))
+    for work in small:
+        yield Timing(work, "1,000 rows", quickly(small[work]), "30,000 rows", quickly(large[work]))

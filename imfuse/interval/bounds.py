@@ -22,6 +22,7 @@ from ..support.checks import check_choice, is_positive, listing
 from ..support.design import Contrast, position, read_contrast
 from ..support.guarantees import Guarantee, Promise
 from ..support.numbers import readable
+from ..support.parallel import watched
 from ..support.results import Result, Sheet, cells
 from ..support.types import Array, Axes
 
@@ -70,11 +71,13 @@ def count_rows(counts: pd.Series, omitted: int) -> str:
     return f"Rows: {kinds}.{more}"
 
 # %% ../../nbs/interval/05_bounds.ipynb #42a36be2
-def _log_tail(bound: float, error: float, df: float, theta: Array) -> Array:
+def _log_tail(bound: float, error: float, df: float, strength: float, theta: Array) -> Array:
     """The log p-value of `theta` against a lower bound, or against an upper if `error < 0`."""
     if not np.isfinite(bound):
         return np.zeros(np.shape(theta))
-    t = np.asarray((theta - bound) / error)
+    with np.errstate(divide="ignore"):  # undo the widening that `confidence` gives weak instruments
+        u = error / np.asarray(theta - bound)
+        t = np.asarray(np.copysign(2, u) / (abs(u) + np.hypot(u, 2 / np.sqrt(strength))))
     beyond = log_student(t, np.asarray(df)) - np.log(2)
     return np.asarray(np.where(t < 0, beyond, np.log1p(-np.exp(beyond))))
 
@@ -87,9 +90,10 @@ def _contour(ends: Ends, name: Hashable) -> Contour:
     if not is_positive(ends.error[finite, 0]).all():
         cause = ends.causes.get(0, "a witness fits perfectly")
         raise ValueError(f"The sampling error of {name!r} is unknown: {cause}.")
+    strength = np.inf if ends.strength is None else ends.strength[0, 0]
     return Contour.from_tails(
-        partial(_log_tail, upper, -above, df[1]),
-        partial(_log_tail, lower, below, df[0]),
+        partial(_log_tail, upper, -above, df[1], strength),
+        partial(_log_tail, lower, below, df[0], strength),
         mode=float(ends.bounds[finite, 0].mean()),
         name=": ".join(map(str, name)) if isinstance(name, tuple) else name,
         returns_log=True,
@@ -127,7 +131,8 @@ class BoundsFit(Result, Generic[_Witness]):
         self, level: float, covers: str, variance: str, contrast: Contrast | None = None
     ) -> pd.DataFrame:
         if contrast is None:
-            ends = self._ends.get(variance) or ends_of(self._solver, self._found, variance)
+            with watched("Standard errors", self._progress):
+                ends = self._ends.get(variance) or ends_of(self._solver, self._found, variance)
             return interval_table(self._ends.setdefault(variance, ends), self._index, level, covers)
         directions, labels = read_contrast(contrast, self._names)
         ends = ends_of(self._solver, self._extremes(directions), variance)

@@ -30,6 +30,7 @@ from ..support.errors import ConvergenceError
 from ..support.families import Family
 from ..support.linalg import check_rank
 from ..support.numbers import readable
+from ..support.parallel import watched
 from ..support.plotting import axes
 from ..support.tables import TableLike, as_table
 from ..support.types import Array, Axes
@@ -66,7 +67,9 @@ class _Region(BoundsFit["pd.Series | pd.DataFrame"]):
     _solver: Solver
 
     def __init__(self, model: Model, spec: Specification, progress: bool) -> None:
-        super().__init__(spec.solver(), progress, spec.sample)
+        with watched("Preparing", progress):
+            solver = spec.solver()
+        super().__init__(solver, progress, spec.sample)
         self.model, self._spec, self._tried = model, spec, False
         self._outer = np.where(self._closed, self._found.value, np.inf)
 

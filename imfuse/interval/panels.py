@@ -16,8 +16,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 from .core.sandwich import Information, Scores, Spread
 from .core.solver import Extremes, Sample
 from .glm.region import Solver
+from ..support.checks import check_size
 from ..support.errors import ConvergenceError
 from ..support.families import Family
+from ..support.parallel import tick
 from ..support.types import Array, Indices
 
 # %% ../../nbs/interval/08_panels.ipynb #2e1857cd
@@ -49,7 +51,7 @@ class Absorber:
             column = column - weight @ column / weight.sum()
             schur = LinearOperator(gram.shape, lambda v: gram @ v - cross @ v @ cross, dtype=float)
             goal, size = weight * self._within(column) @ self.others, np.sqrt(weight @ column**2)
-            effects, failed = cg(schur, goal, rtol=0, atol=tol * size)
+            effects, failed = cg(schur, goal, rtol=0, atol=tol * size, callback=lambda _: tick())
             if failed:
                 raise ConvergenceError("The absorbed factors are too loosely linked. Absorb fewer.")
             column -= self.others @ effects
@@ -86,6 +88,8 @@ def panel_of(family: Family, sample: Sample, factors: list[Indices], Z: Array | 
         )
     if not (kept := np.flatnonzero((sample.X != 1).any(axis=0) | (not factors))).size:
         raise ValueError("The absorbed effects replace the constant, so no coefficient is left.")
+    size = len(sample.X) * (len(kept) + (0 if Z is None else Z.shape[1]) + 3)  # 90 bytes each
+    check_size(size, 4e7, "Rows times (coefficients + instruments + 3)", "Use fewer of either.")
     names = [sample.names[j] for j in kept]
     return replace(sample, X=sample.X[:, kept], names=names, factors=factors, instruments=Z)
 

@@ -229,3 +229,20 @@ def test_a_useless_instrument_gives_an_infinite_interval():
         found = fit.summary().loc["x"]
     assert first_stage(PANEL, ["o"]) < 3 and np.isfinite(found.upper_se)
     assert (found.conf_lower, found.conf_upper) == (-np.inf, np.inf)
+
+
+def test_a_contour_is_widened_as_its_interval_is():
+    fit = fitted(f"{LEFT}[x ~ z]", PANEL[:90])
+    np.testing.assert_allclose(fit.contour("x")(fit.conf_int().loc["x"].to_numpy()), 0.05)
+    with pytest.warns(UserWarning, match="instruments are weak"):
+        useless = fitted(f"{LEFT}[x ~ o]", PANEL)
+        useless.conf_int()
+    region = imf.fuse([useless.contour("x"), fit.contour("x")]).region(0.95)
+    assert np.isfinite([region.lower, region.upper]).all() and region.lower < 1 < region.upper
+
+
+def test_sizes_past_the_limits_are_refused():
+    ones = np.ones(40)
+    fit = imf.IntervalGLM(ones, ones + 1, ones, replicates=np.ones((40, 6000)), replicate_scale=1)
+    with pytest.raises(ValueError, match="Replicates times.*over the limit"):
+        fit.fit().conf_int()

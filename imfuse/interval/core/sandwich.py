@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from ...support.checks import check_choice, check_level, listing
+from ...support.checks import check_choice, check_level, check_size, listing
+from ...support.parallel import blocks
 from ...support.roots import find_root
 from ...support.types import Array, Indices
 
@@ -127,8 +128,8 @@ class Spread:
         self.terms = left.shape[1] // len(sampling.freq)
         self.weight = self.by_term(sampling.weight)
         self.bend = self.weight * curvature
-        bent = left * (self.bend * self.by_term(sampling.freq))
-        before, sizes, after = np.linalg.svd(bent @ (left if right is None else right).T)
+        mass = self.bend * self.by_term(sampling.freq)
+        before, sizes, after = np.linalg.svd(left * mass @ (left if right is None else right).T)
         root = np.sqrt(np.maximum(sizes, 1e-16 * sizes[0] + 1e-300))
         self.basis = information.basis @ ((before if right is None else after.T) / root)
         self.left = (before / root).T @ left
@@ -143,8 +144,9 @@ class Spread:
 
     def matrices(self) -> tuple[Indices, Array]:
         """Some replicates, and the information that is left in each."""
-        replicates = np.asarray(self.sampling.replicates)
-        self.change, self.root = replicates - 1, np.sqrt(self.sampling.scale)
+        self.replicates = replicates = np.asarray(self.sampling.replicates)
+        size = len(replicates) * (len(replicates) + len(self.left) ** 2)
+        check_size(size, 3e7, "Replicates times (replicates + coefficients²)", "Use fewer.")
         masses = (self.bend * self.by_term(m * self.sampling.freq) for m in replicates)
         return np.arange(len(replicates)), np.array([self.left * m @ self.right.T for m in masses])
 
@@ -153,17 +155,20 @@ class Spread:
 
         In both, any row beyond the coordinates is the direct part.
         """
-        moves, p = (scores * self.sampling.freq) @ self.change.T, len(self.left)
+        scores, p = scores * self.sampling.freq, len(self.left)
+        moves = scores @ self.replicates.T - scores.sum(axis=1, keepdims=True)
         moves[:p] = np.einsum("rjl,lr->jr", self.inverses, moves[:p])
-        return np.asarray(moves * self.root)
+        return np.asarray(moves * np.sqrt(self.sampling.scale))
 
     def freedom(self, variance: Array) -> float:
         """The degrees of freedom, if each person independently adds the `variance` of their row."""
         if self.taylor:
-            factors = 1 + self.change[:, self.sampling.total > 0]
+            factors = self.replicates[:, self.sampling.total > 0]
             return float(np.linalg.matrix_rank(factors @ factors.T, rtol=1e-10) - len(self.basis))
-        parts = self.change * np.sqrt(variance / (variance.max() or 1) * self.sampling.freq)
-        shared = parts @ parts.T * np.outer(self.root, self.root)
+        size = np.sqrt(variance / (variance.max() or 1) * self.sampling.freq)
+        root = np.sqrt(np.reshape(self.sampling.scale, (-1, 1)))
+        parts = ((self.replicates[:, s] - 1) * size[s] for s in blocks(len(size), 4096))
+        shared = np.asarray(sum(part @ part.T for part in parts)) * root * root.T
         return float(np.trace(shared) ** 2 / (shared**2).sum()) if shared.any() else np.inf
 
     def errors(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from .sandwich import ByUnits, Ends, Sampling, Scores, Spread
 from ...support.checks import check_choice
+from ...support.parallel import tick
 from ...support.types import Array, Indices, Mask
 
 # %% auto #0
@@ -142,6 +143,7 @@ def ends_of(
     spread: Spread | None = None
     for k in np.unique(owner[np.isfinite(value)]).tolist():
         at = np.flatnonzero((owner == k) & np.isfinite(value))
+        tick()
         information, residual = solver.scores(found, k)
         if spread is None or spread.information is not information:
             spread = design(solver.sampling, information, variance == "taylor")
