@@ -7,6 +7,7 @@ __all__ = ['Settings', 'design_at', 'effects', 'average_ends']
 
 # %% ../../nbs/interval/07_averages.ipynb #400817e1
 from collections.abc import Hashable, Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -102,10 +103,14 @@ def average_ends(
     X, offset, factors = X[member], offset[member], np.array([factor for factor, _ in settings])
     pooled = np.bincount(group, np.outer(factors, weight).ravel())
 
+    @cache  # the search asks about each estimate many times
+    def average(*beta: float) -> Array:
+        mean = family.mean(eta := X @ beta + offset)
+        return np.append(mean @ pooled, family.variance(mean) * family.slopes(eta).v * pooled @ X)
+
     def aim(beta: Array, side: Indices) -> tuple[Array, Array]:
-        mean, sign = family.mean(eta := beta @ X.T + offset), 1 - 2 * side
-        slope = family.variance(mean) * family.slopes(eta).v * pooled
-        return sign * (mean @ pooled), sign[:, None] * (slope @ X)
+        found = np.reshape([average(*one) for one in beta.tolist()], (-1, 1 + X.shape[1]))
+        return (1 - 2 * side) * found[:, 0], (1 - 2 * side)[:, None] * found[:, 1:]
 
     if solver.exact:
         found = solver.extremes(both_ways(aim(beta[None], np.arange(1))[1]), progress)
@@ -114,7 +119,7 @@ def average_ends(
         table = solver.region.table
 
         def whitened(gamma: Array, side: Indices) -> tuple[Array, Array]:
-            value, slope = aim(gamma @ table.basis.T, side)
+            value, slope = aim(np.vecdot(gamma[:, None], table.basis), side)
             return value / table.level, slope @ table.basis / table.level
 
         with watched("Bounding", progress):

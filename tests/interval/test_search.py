@@ -299,6 +299,7 @@ def test_a_sparse_table_agrees_with_its_dense_twin():
     X, options = np.c_[np.eye(12)[level], year], {"family": "poisson", "support": (0, 1)}
     mixed = np.eye(13) + np.tril(np.ones((13, 13)), -1) / 4
     sparse, dense = (imf.IntervalGLM(y, y, Z, **options).fit() for Z in (X, X @ mixed))
-    assert sparse._solver.region.table.sparse and not dense._solver.region.table.sparse
+    tables = [fit._solver.region.table for fit in (sparse, dense)]  # noqa: SLF001
+    assert tables[0].sparse and not tables[1].sparse
     assert np.isinf(sparse.bounds).to_numpy().sum() == 1
     np.testing.assert_allclose(dense.contrast(mixed[[0, 12]]), sparse.bounds.iloc[[0, 12]], 1e-5)

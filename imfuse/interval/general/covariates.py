@@ -130,12 +130,16 @@ class LevelSolver(CovariateSolver):
     """A GLM in which each row takes exactly one of its `spans`. The first unknown says which."""
 
     def _unknowns(self) -> tuple[Array, Array]:
-        count, n = len(self.spans), len(self.table.lo)
+        (count, _, n), self.lacking = self.spans.shape, self.spans.any(axis=(0, 1))
         options = np.array(list(itertools.product(range(count), *[(0, 1)] * self.open)), float)
         return options, np.vstack([np.arange(n) % count * 1.0, np.full((self.open, n), 0.5)])
 
     def along(self, share: Array, moves: Array) -> Array:
-        return np.asarray(np.take_along_axis(moves, share[None, :, :1].round().astype(int), 0)[0])
+        at = np.flatnonzero(self.lacking)
+        level = np.broadcast_to(share[None, :, :1], (1, len(share), 1, moves.shape[3]))[..., at]
+        total = np.zeros((max(len(share), moves.shape[1]), *moves.shape[2:]))
+        total[..., at] = np.take_along_axis(moves[..., at], level.round().astype(int), 0)[0]
+        return total
 
     def project(self, share: Array) -> Array:
         return share.clip(0, self.options.max(axis=0)[:, None])
@@ -143,7 +147,7 @@ class LevelSolver(CovariateSolver):
     @cached_property
     def cones(self) -> list[Cone]:
         role, extra = row_roles(self.table, self.table.lo, self.table.hi)
-        known = ~self.spans.any(axis=(0, 1))
+        known = ~self.lacking
         return [cone] if (cone := cone_of(self.table.Z.T[known], role[known], extra)) else []
 
     def _toward(self, cone: Cone, goal: Array) -> Array | None:
