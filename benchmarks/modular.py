@@ -1,4 +1,4 @@
-"""Cut posteriors beside JAGS and BlackJAX, at ten times the size, and function by function."""
+"""Cut posteriors beside JAGS, BlackJAX and 0.1.0, at ten times the size, and one by one."""
 
 import resource
 import subprocess
@@ -11,7 +11,8 @@ import pandas as pd
 from scipy import stats
 
 import imfuse as imf
-from benchmarks.harness import Race, Timing, cpu_seconds, measure
+from benchmarks.harness import Race, Timing, cpu_seconds, measure, timed
+from benchmarks.release import first_release
 
 HPV = imf.datasets.hpv()
 Z, N, Y, T = (HPV[c].to_numpy() for c in ["infected", "sampled", "cases", "woman_years"])
@@ -89,7 +90,7 @@ def race_jags():
             break
     assert is_standard(theirs)
     return Race(
-        "HPV's second module, given 4,000 first-stage draws",
+        "`cut`, HPV's second module alone, given 4,000 draws of the first",
         f"a loop of JAGS fits in one process, {sweeps} sweeps each",
         seconds,
         peer_seconds,
@@ -158,12 +159,11 @@ def race_blackjax():
         start = time.process_time()
         theirs = blackjax_nuts(draws["x"], y, steps)
         peer_seconds = time.process_time() - start
-        gaps = np.c_[ours - theirs, (ours - ours.mean(0)) ** 2 - (theirs - ours.mean(0)) ** 2]
-        if (worst := abs(gaps.mean(axis=0) / stats.sem(gaps)).max()) < 4:
+        if (worst := disagreement(ours, theirs)) < 4:
             break
     assert worst < 4
     return Race(
-        "Poisson hierarchy with 37 random effects, given 4,000 draws",
+        "`cut`, hand-written Poisson hierarchy with 37 effects, given 4,000 draws",
         f"BlackJAX NUTS, adapted once and vmapped, {steps} steps, with compilation",
         seconds,
         peer_seconds,
@@ -171,15 +171,66 @@ def race_blackjax():
     )
 
 
+def hpv_evidence(z, n, y, t):
+    """The four log probabilities of `should_cut`, each with its error."""
+    first = imf.Module(
+        {"phi": stats.beta(np.ones(13), 1)}, lambda phi: stats.binom.logpmf(z, n, phi)
+    )
+    second = imf.Module(
+        {"a": stats.norm(0, 1000**0.5), "b": stats.norm(0, 1000**0.5)},
+        lambda a, b, phi: stats.poisson.logpmf(y, t / 1000 * np.exp(a + b * phi)),
+    )
+    return imf.should_cut(first, second, rng=1, progress=False).summary().to_numpy()
+
+
+def race_evidence():
+    seconds, ours = timed(lambda: hpv_evidence(Z, N, Y, T))
+    peer_seconds, theirs = first_release(hpv_evidence, Z, N, Y, T)
+    assert (abs(ours - theirs)[:, 0] < 4 * np.hypot(ours, theirs)[:, 1]).all()
+    both = " and ".join("{:.2f} ± {:.2f}".format(*table[1]) for table in (ours, theirs))
+    work = "`should_cut`, both HPV modules"
+    return Race(work, "imfuse 0.1.0", seconds, peer_seconds, f"log p(Y1 given Y2) is {both}")
+
+
+def cut_hierarchy(upstream, y):
+    """The intercept, slope and sd of the model in `hierarchy`."""
+
+    def loglik(a, b, s, u, x):
+        eta = a + b * x + s * u
+        return y * eta - np.exp(eta)
+
+    prior = {"a": stats.norm(0, 2), "b": stats.norm(0, 2), "s": stats.halfnorm()}
+    module = imf.Module(prior | {"u": stats.norm(np.zeros(len(y)), 1)}, loglik)
+    post = imf.cut(upstream, module, rng=1, progress=False)
+    return np.c_[post["a"], post["b"], post["s"]]
+
+
+def disagreement(ours, theirs):
+    """The largest z score among the means and variances of draws with the same upstream draws."""
+    gaps = np.c_[ours - theirs, (ours - ours.mean(0)) ** 2 - (theirs - ours.mean(0)) ** 2]
+    return abs(gaps.mean(axis=0) / stats.sem(gaps)).max()
+
+
+def race_hierarchy():
+    upstream, _, y = hierarchy(200, 1000)
+    seconds, ours = timed(lambda: cut_hierarchy(upstream, y))
+    peer_seconds, theirs = first_release(cut_hierarchy, upstream, y)
+    assert (worst := disagreement(ours, theirs)) < 4
+    work = "`cut`, hand-written Poisson hierarchy with 200 effects, given 1,000 draws"
+    agreement = f"3 means and variances agree within {worst:.1f} standard errors"
+    return Race(work, "imfuse 0.1.0", seconds, peer_seconds, agreement)
+
+
 def races():
-    yield race_jags()
-    yield race_blackjax()
+    for race in (race_jags, race_blackjax, race_evidence, race_hierarchy):
+        yield race()
 
 
 def scaling():
     for count in (4000, 40_000):
         draws = prevalences(count)
-        yield measure("cut, HPV", f"{count:,} draws", lambda d=draws: imf.cut(d, CANCER, **QUIET))
+        work, size = "cut, HPV's second module alone", f"{count:,} draws of the first"
+        yield measure(work, size, lambda d=draws: imf.cut(d, CANCER, **QUIET))
     for rows in (500, 5000):
         first, second = regression(rows)
         size = f"{rows:,} observations"
@@ -214,7 +265,7 @@ def timings():
         times = [cpu_seconds(lambda case=case: run(case), budget=0.3) for _, case in (small, large)]
         return Timing(work, small[0], times[0], large[0], times[1])
 
-    small, hpv = ("regression, n = 50", regression(50)), ("HPV", (PREVALENCE, CANCER))
+    small, hpv = ("regression, n = 50", regression(50)), ("both HPV modules", (PREVALENCE, CANCER))
     for method in (imf.cut, imf.plug_in, imf.joint, imf.feedback, imf.should_cut):
         yield row(method.__name__, lambda pair, m=method: m(*pair, **QUIET), small, hpv)
     etas = [0, 0.01, 0.1, 1]

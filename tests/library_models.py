@@ -12,6 +12,8 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 from numpyro import deterministic, sample
+from numpyro.handlers import reparam
+from numpyro.infer.reparam import LocScaleReparam, TransformReparam
 from scipy.special import softmax
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -61,6 +63,12 @@ def theoph(size):
     return model, {"log_dose": noisy(doses, 0.1, size)}, {n: np.array(v) for n, v in data.items()}
 
 
+def theoph_for_nuts(model):
+    """The elimination rates non-centered, without which NUTS misses the tail of their spread."""
+    logged = reparam(model, {"own": TransformReparam()})
+    return reparam(logged, {"own_base": LocScaleReparam(np.array([1.0, 0, 1]))})
+
+
 def horseshoe(size):
     """A sparse regression on 20 predictors, with an uncertain offset."""
 
@@ -96,18 +104,18 @@ def sleepstudy(size, centered=False):
     return model, {"days": noisy(table.Days.to_numpy(), 0.3, size)}, data
 
 
-def counts(size):
+def counts(size, effects=37):
     """Counts with an effect each, and a covariate known only through draws."""
 
     def model(x, y):
         a, b = sample("a", dist.Normal(0, 2)), sample("b", dist.Normal(0, 2))
-        s, u = sample("s", dist.HalfNormal()), sample("u", dist.Normal().expand([37]))
+        s, u = sample("s", dist.HalfNormal()), sample("u", dist.Normal().expand([effects]))
         sample("y", dist.Poisson(jnp.exp(a + b * x + s * u)), obs=y)
 
     rng = np.random.default_rng(0)
-    x = rng.normal(size=37)
-    y = rng.poisson(np.exp(0.3 + 0.5 * x + 0.4 * rng.normal(size=37)))
-    return model, {"x": x + 0.3 * rng.normal(size=(size, 37))}, {"y": y}
+    x = rng.normal(size=effects)
+    y = rng.poisson(np.exp(0.3 + 0.5 * x + 0.4 * rng.normal(size=effects)))
+    return model, {"x": x + 0.3 * rng.normal(size=(size, effects))}, {"y": y}
 
 
 def checked(draws):

@@ -110,7 +110,8 @@ def average_ends(
 
     def aim(beta: Array, side: Indices) -> tuple[Array, Array]:
         found = np.reshape([average(*one) for one in beta.tolist()], (-1, 1 + X.shape[1]))
-        return (1 - 2 * side) * found[:, 0], (1 - 2 * side)[:, None] * found[:, 1:]
+        found *= 1 - 2 * side[:, None]
+        return found[:, 0], found[:, 1:]
 
     if solver.exact:
         found = solver.extremes(both_ways(aim(beta[None], np.arange(1))[1]), progress)

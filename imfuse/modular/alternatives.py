@@ -384,7 +384,7 @@ def laplace_cut(first: First, second: Module, **options: Unpack[Sampling]) -> Po
         if stage.model.audit(x[some], stage.target.at(stage.members[some])):
             break
     shift, stretch, overlap = misfit(stage, normal, rng)
-    errors = f"about {shift.max():.2f} sd in a mean and {stretch.max():.0%} in an sd"
+    errors = f"about {max(0.01, *shift):.2f} sd in a mean and {max(0.01, *stretch):.0%} in an sd"
     note = f"Approximate: the normal second stage is off by at most {errors}."
     again = partial(_redraw, stage, normal, int(rng.integers(2**63)))
     fit = stage.fit(x, note)._replace(last=specs_of([second], "")[0], redraw=again)

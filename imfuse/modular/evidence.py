@@ -22,14 +22,14 @@ from .density.target import Target
 from .fitting.stages import settled
 from .module import Module, specs_of
 from .sampling.adaptation import learn, middle_of, spread
-from .sampling.crank_nicolson import Chains, Tuning, first_tuning, move, retune
-from .sampling.kernels import Options, State
+from .sampling.crank_nicolson import Chains, Tuning, advance, first_tuning, retune
+from .sampling.kernels import Options, State, gather
 from .sampling.modes import find_modes
 from .sampling.population import sample, undefined
 from .sampling.transports import Affine, Reference, light_tails
 from ..support.errors import ConvergenceError
 from ..support.guarantees import Guarantee
-from ..support.parallel import watched
+from ..support.parallel import blocks, watched
 from ..support.plotting import BLUE, GREEN, axes, name_rows
 from ..support.results import Result
 from ..support.types import Array, Axes
@@ -83,9 +83,10 @@ def mix(
         z = np.arcsinh(np.nan_to_num(rounds[np.argmax(parts, axis=1), np.arange(len(x))]))
         return np.asarray((z - z.mean(axis=0)) / z.std(axis=0))
 
-    start = scores(state.x)
+    start, halves = scores(state.x), blocks(len(state.x), len(state.x) // 2)
     for _ in range(15):  # shorter rounds pass this test too, but lose a tail on HPV
-        state = move(chains, tuning, state, 14, rng, options)
+        tasks = [(chains.take(s), tuning, state.take(s), 14) for s in halves]
+        state = gather(options.map(advance, tasks, rng))
         tuning = retune(state)
         if (start * scores(state.x)).mean(axis=0).max() < MIXED:
             break

@@ -59,9 +59,6 @@ def test_nonlinear_and_sparse_models_match_long_runs_of_nuts(case):
     (model, upstream, data), mean, sd = case(4), np.array(known["mean"]), np.array(known["sd"])
     tables = {name: pd.DataFrame(array) for name, array in upstream.items()}  # rows are no chains
     draws = cases.checked(dict(cut((model, tables, data))))
-    if case is cases.theoph:  # NUTS diverges in this scale's tail; see reference/theoph.py
-        assert abs(np.mean(np.exp(draws[:, 5]) < 0.02) - 0.029) < 4 * (0.029 / len(draws)) ** 0.5
-        draws, mean, sd = (np.delete(table, 5, axis=1) for table in (draws, mean, sd))
     cases.assert_conditional(draws, mean, sd, slack=(4 * known["least_ess"]) ** -0.5)
 
 

@@ -39,7 +39,7 @@ def test_laplace_is_exact_for_a_normal_whose_mean_and_variance_move():
     second = imf.Module({"x": lambda t: stats.lognorm(np.exp(t / 2), scale=np.exp(t**2))})
     post, t = imf.laplace_cut(first, second, rng=1), first["t"]
     assert_moments(np.log(post["x"]), t**2, np.exp(t / 2))
-    assert "0.00 sd in a mean and 0% in an sd" in repr(post)
+    assert "at most about 0.01 sd in a mean and 1% in an sd" in repr(post)
 
 
 def test_laplace_weighs_two_modes_for_each_draw():

@@ -4,6 +4,7 @@ Run it from tests/, as `python -m reference.nuts`. It takes a few minutes.
 """
 
 import json
+from functools import partial
 
 import jax
 import library_models as cases
@@ -12,28 +13,25 @@ import numpyro
 from numpyro.infer import MCMC, NUTS, init_to_median
 from numpyro.infer.reparam import LocScaleReparam
 
-
-def standardize(name, prior, observed):
-    z = numpyro.sample("z", numpyro.distributions.Normal().expand(prior.batch_shape))
-    return None, jax.numpy.exp(prior.base_dist.loc + prior.base_dist.scale * z)
-
-
 numpyro.enable_x64()
 answers = {}
-for case, config, accept in [
-    (cases.theoph, {"own": standardize}, 0.9),
-    (cases.horseshoe, {"beta": LocScaleReparam(0)}, 0.99),
+noncentered = partial(numpyro.handlers.reparam, config={"beta": LocScaleReparam(0)})
+for case, by_hand, tuning, warm_up, length in [
+    (
+        cases.theoph,
+        cases.theoph_for_nuts,
+        {"target_accept_prob": 0.95, "dense_mass": True},
+        2000,
+        20_000,
+    ),
+    (cases.horseshoe, noncentered, {"target_accept_prob": 0.99}, 1000, 5000),
 ]:
     model, upstream, data = case(4)
-    kernel = NUTS(
-        numpyro.handlers.reparam(model, config),
-        target_accept_prob=accept,
-        init_strategy=init_to_median,
-    )
+    kernel = NUTS(by_hand(model), init_strategy=init_to_median, **tuning)
+    runner = partial(MCMC, kernel, num_warmup=warm_up, num_samples=length, progress_bar=False)
 
-    def fit(key, given, kernel=kernel, data=data):
-        mcmc = MCMC(kernel, num_warmup=1000, num_samples=5000, progress_bar=False)
-        mcmc.run(key, **given, **data)
+    def fit(key, given, runner=runner, data=data):
+        (mcmc := runner()).run(key, **given, **data)
         return mcmc.get_samples(), mcmc.get_extra_fields()["diverging"].mean()
 
     keys = jax.random.split(jax.random.key(0), 4)

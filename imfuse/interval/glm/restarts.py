@@ -54,9 +54,9 @@ def _starts(search: Search, best: Fits, lent: Array, count: int, rng: np.random.
         alike = rng.permutation(len(field.options))[: count // 4]
         picks[: len(alike)] = alike[:, None]
         drawn = field.project(1.0 * field.options[picks].mT)
-        if field.options.dtype == bool:  # corners are quicker to fit
-            flipped, drawn = flipped > 0.5, drawn > 0.5
-        shares += [flipped, np.tile(drawn, (goals, 1, 1))]
+        more = [flipped, np.tile(drawn, (goals, 1, 1))]
+        # Corners are quicker to fit when they are stored as such.
+        shares += [part > 0.5 for part in more] if field.options.dtype == bool else more
         owners += [owner, np.arange(goals).repeat(len(picks))]
     share, owner = np.concatenate(shares), np.concatenate(owners)
     near = best[owner] if field is search.problem else field.center

@@ -142,7 +142,8 @@ def tabulate(draws: Draws, names: Iterable[str]) -> pd.DataFrame:
         whole = name if name in draws.values else str(name).split("[")[0]
         known = elements(whole) if whole in draws.values else []
         if not known or name not in (whole, *known):
-            shown = listing(known or draws.values, 20)
+            near = [e for q in draws.values for e in elements(q) if e.endswith(f"[{name}]")]
+            shown = listing(known or near or draws.values, 20)
             raise ValueError(f"{name!r} is not in the posterior, which has {shown}.")
         at = slice(None) if name == whole else slice(i := known.index(name), i + 1)
         parts.append(

@@ -73,7 +73,7 @@ class Parameter:
     def constrain(self, x: Array, known: Values) -> tuple[Array, Array]:
         """The parameter's value in each row of `x`, and the log prior of its coordinates."""
         value, terms = self.given(known).constrain(x[:, self.columns].reshape(-1, *self.free_shape))
-        return value, terms.reshape(len(x), -1).sum(axis=1)
+        return value, np.einsum("nj->n", terms.reshape(len(x), -1))  # faster than sum on short rows
 
 
 def _packed(of: Law, method: str, array: Array, leading: int) -> Array:
@@ -376,7 +376,7 @@ class Together(Density):
             total += log_prior
             if np.any(weight):
                 terms = model.terms(values, len(x))
-                total += np.where(np.greater(weight, 0), weight * terms, 0).sum(axis=1)
+                total += np.einsum("nj->n", weight * np.where(np.greater(weight, 0), terms, 0))
         return total
 
     def walk(self, x: Array, given: Values) -> Iterator[tuple[Model, Array, Values]]:

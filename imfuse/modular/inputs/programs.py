@@ -95,7 +95,7 @@ def trace(program: Program, row: tuple[Array, Values], how: tuple[bool, Array]) 
     return Trace(x, loc, scale, values, log_prior + log_volume, loglik)
 
 # %% ../../../nbs/modular/inputs/03_programs.ipynb #474d9ab9
-MAX_WITH_GRADIENT = 1000  # parameters; with 8 chains for each, time grows as their square
+MAX_WITH_GRADIENT = 1000  # parameters; beyond this the pilot's matrices take longer than the chains
 MAX_WITHOUT = 100  # beyond this the kernel that has no gradient takes minutes, if it settles
 NEEDS = dict.fromkeys(["should_cut", "feedback"], "priors that are known to be normalized")
 NEEDS |= dict.fromkeys(["two_step", "posterior_bootstrap"], "a likelihood term for each individual")

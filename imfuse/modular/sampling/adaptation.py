@@ -44,7 +44,7 @@ def tame(standardized: Array) -> Array:
 def recenter(y: Array, features: Array, members: Mask) -> Affine:
     """Predict `y` from `features` using the chains `members`, and standardize what is left."""
     middle = middle_of(y[members])
-    center = np.broadcast_to(middle, y.shape)
+    center = middle[None]
     for _ in range(2 if features.shape[1] else 0):
         weight = members[:, None] * tame((y - center) / spread((y - center)[members]))
         design = np.column_stack([np.ones(len(y)), features])
@@ -56,7 +56,7 @@ def recenter(y: Array, features: Array, members: Mask) -> Affine:
         noise = features.shape[1] * spread((y - middle - fitted)[members]) ** 2
         signal = (((fitted - level) * weight) ** 2).sum(axis=0)
         center = middle + level + (fitted - level) * np.clip(1 - noise / (signal + 1e-300), 0, 1)
-    return Affine.of(np.array(center), spread((y - center)[members])[None])
+    return Affine.of(center, spread((y - center)[members])[None])
 
 # %% ../../../nbs/modular/sampling/04_adaptation.ipynb #b9d87ffc
 def upstream_features(target: Target, x: Array, factor: Array) -> Array:
@@ -97,19 +97,15 @@ def round_off(y: Array) -> Rounding:
     values = np.maximum(np.where(bulk, values @ bulk / max(bulk.sum(), 1), values), 1e-14)
     root = sd[:, None] * (vectors * np.sqrt(values)) @ vectors.T
     squares = (((y - mean) @ np.linalg.inv(root).T) ** 2).sum(axis=1)
-    fits = [_fit_radius(squares, dim, transports.light_tails(dim) / k) for k in (1, 2, 4, 10)]
-    score, df, scale = max(fits)
-    layer = Affine.of(mean[None], scale * root[None])
-    return Rounding(layer, df, score - np.linalg.slogdet(root)[1])
-
-
-def _fit_radius(squares: Array, dim: int, df: float) -> tuple[float, float, float]:
+    dfs = transports.light_tails(dim) / np.array([[1], [2], [4], [10]])
     variance = np.median(squares) / dim
     for _ in range(4):
-        weight = 1 / (df + squares / variance)
-        variance = (weight @ squares) / (dim * weight.sum())
-    score = transports.log_radial(squares / variance, dim, df).mean() - dim / 2 * np.log(variance)
-    return float(score), df, float(np.sqrt(variance))
+        weight = 1 / (dfs + squares / variance)
+        variance = (weight @ squares / (dim * weight.sum(axis=1)))[:, None]
+    scores = transports.log_radial(squares / variance, dim, dfs) - dim / 2 * np.log(variance)
+    score, df, variance = max(zip(scores.mean(axis=1), dfs.flat, variance.flat, strict=True))
+    layer = Affine.of(mean[None], variance**0.5 * root[None])
+    return Rounding(layer, df, score - np.linalg.slogdet(root)[1])
 
 # %% ../../../nbs/modular/sampling/04_adaptation.ipynb #9f8822b7
 def suspects(y: Array, rounding: Rounding) -> tuple[Indices, float]:

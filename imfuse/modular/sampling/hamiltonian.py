@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['JITTER', 'DIVERGED', 'RANK', 'RIDGE', 'PEERS', 'KNEE', 'WINDOW', 'UNCULLED', 'MAX_WINDOWS', 'MAX_LEAPFROGS',
-           'ACCEPTED', 'APART', 'SLOWEST', 'MAX_DIVERGED', 'Geometry', 'Point', 'Flow', 'advance', 'gaps', 'fit_metric',
-           'reshape', 'pilot', 'Hamiltonian']
+           'ACCEPTED', 'APART', 'SLOWEST', 'MAX_DIVERGED', 'ramp', 'off_ramp', 'Geometry', 'Point', 'Flow', 'advance',
+           'gaps', 'fit_metric', 'reshape', 'pilot', 'Hamiltonian']
 
 # %% ../../../nbs/modular/sampling/08_hamiltonian.ipynb #673084db
 import math
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import parallel_config
 
-from ..density.priors import STRAIGHT, Scale, flat
 from ..inputs.programs import LANES, Program, conditional, for_each, trace
 from .adaptation import WILD, middle_of, spread
 from .kernels import EVERY, Kernel, State, gather
@@ -24,13 +23,28 @@ from ...support.callbacks import take
 from ...support.parallel import blocks
 from ...support.types import Array, Indices, Values
 
+# %% ../../../nbs/modular/sampling/08_hamiltonian.ipynb #932c8fd8
+def ramp(s: Array) -> tuple[Array, Array]:
+    """The log of a scale, in its units, and the derivative of that."""
+    root = (s * s + 4) ** 0.5
+    t = (root - s) / 2
+    return 1 + 1 / (4 * t) - (1 + t) ** 2 / 2, (1 / (4 * t) + t * (1 + t)) / root
+
+
+def off_ramp(height: Array) -> Array:
+    """The inverse of `ramp`, which is concave, by Newton's method."""
+    s = -np.sqrt(abs(height) - height)
+    for _ in range(6):
+        s = s + (height - (here := ramp(s))[0]) / here[1]
+    return np.asarray(s)
+
 # %% ../../../nbs/modular/sampling/08_hamiltonian.ipynb #f71c3c08
 class Geometry(NamedTuple):
     """The coordinates in which chains move, and their metric."""
 
     guess: Array  # the likelihood's precision and pull for each effect
     scales: Indices
-    unit: Array  # of each scale's ramp
+    log_unit: Array  # of each scale's ramp
     diagonal: Array
     axes: Array  # orthonormal columns
     stretch: Array
@@ -50,26 +64,28 @@ class Point(NamedTuple):
 
 
 def _leapfrogs(program: Program, row: Any, shared: tuple[Geometry, int]) -> tuple[Point, Array]:
-    """Where one chain's path ends, and its momentum there."""
+    """Where one chain's path ends, and its gain in kinetic energy."""
     import jax
 
-    (start, momentum, step, given), (geometry, count), jnp = row, shared, jax.numpy
+    (w, slope, noise, step, given), (geometry, count) = row, shared
+    stride = step * geometry.diagonal
 
-    def height(w: Any) -> tuple[Any, Array]:
-        s, norm = w[geometry.scales], jax.scipy.stats.norm
-        ramp = (s * norm.cdf(s) + norm.pdf(s)) / STRAIGHT
-        z = w.at[geometry.scales].set(jnp.log(STRAIGHT * geometry.unit * jnp.sinh(ramp)))
+    def on_ramps(w: Any) -> tuple[Any, Array]:
+        log_scale, steepness = ramp(w[geometry.scales])
+        z = w.at[geometry.scales].set(geometry.log_unit + log_scale)
         run = trace(program, (z, given), (True, geometry.guess))
-        return run.log_prior + run.loglik + jnp.log(norm.cdf(s) / jnp.tanh(ramp)).sum(), run.x
+        return run.log_prior + run.loglik + jax.numpy.log(steepness).sum(), run.x
 
-    def leapfrog(_: int, carry: tuple[Point, Array]) -> tuple[Point, Array]:
-        momentum = carry[1] + step / 2 * geometry.along(geometry.diagonal * carry[0].slope)
-        w = carry[0].w + step * geometry.diagonal * geometry.along(momentum)
-        (value, x), slope = jax.value_and_grad(height, has_aux=True)(w)
-        momentum += step / 2 * geometry.along(geometry.diagonal * slope)
-        return Point(w, x, value, slope), momentum
+    def leapfrog(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        w = carry[0] + stride * geometry.along(carry[2], 2)
+        slope = jax.grad(height, has_aux=True)(w)[0]
+        return w, slope, carry[2] + stride * slope
 
-    return tuple(jax.lax.fori_loop(0, count, leapfrog, (start, momentum)))
+    height = jax.jit(on_ramps)  # so that the model is traced once
+    momentum = geometry.along(noise, -1) + stride / 2 * slope
+    w, slope, momentum = jax.lax.fori_loop(0, count, leapfrog, (w, slope, momentum))
+    (value, x), last = height(w), geometry.along(momentum - stride / 2 * slope)
+    return Point(w, x, value, slope), (last**2 - noise**2).sum() / 2
 
 # %% ../../../nbs/modular/sampling/08_hamiltonian.ipynb #ca44eef1
 JITTER = 0.4  # of the step size, either way, so that no path keeps returning to its start
@@ -87,20 +103,20 @@ class Flow(NamedTuple):
 
     def enter(self, x: Array) -> Point:
         """The points with these coordinates of the model's own, scored by a path of no length."""
-        run, scales, zero = self.program.at(x, self.given), self.program.scales, np.zeros(len(x))
+        run, scales = self.program.at(x, self.given), self.program.scales
         mean, sd = conditional(run.loc, run.scale, *self.geometry.guess)
-        w, ramp = (x - mean) / sd, Scale(flat(lower=0), self.geometry.unit)
-        w[:, scales] = ramp.release(np.exp(w[:, scales]))
-        row = Point(w, x, zero, 0 * w), 0 * w, zero, self.given
+        w = (x - mean) / sd
+        w[:, scales] = off_ramp(w[:, scales] - self.geometry.log_unit)
+        row = w, 0 * w, 0 * w, np.zeros(len(x)), self.given
         return Point(*for_each(_leapfrogs, self.program, row, (self.geometry, 1))[0])._replace(x=x)
 
     def move(self, point: Point, rng: np.random.Generator) -> tuple[Point, Array, Array]:
         """One transition. Also returns how far each chain went, and its loss in energy."""
-        size, momentum = len(point.w), rng.standard_normal(point.w.shape)
+        size, noise = len(point.w), rng.standard_normal(point.w.shape)
         share = 0.25 ** (rng.geometric(0.9, size) - 1) * rng.uniform(1 - JITTER, 1 + JITTER, size)
-        row = point, momentum, self.step * share, self.given
-        end, last = for_each(_leapfrogs, self.program, row, (self.geometry, self.leapfrogs))
-        loss = np.fmax(point.height, -np.inf) - end.height + (last**2 - momentum**2).sum(1) / 2
+        row = point.w, point.slope, noise, self.step * share, self.given
+        end, gain = for_each(_leapfrogs, self.program, row, (self.geometry, self.leapfrogs))
+        loss = np.fmax(point.height, -np.inf) - end.height + gain
         loss = np.where(np.isfinite(end.height), np.fmin(loss, np.inf), np.inf)
         moved = rng.standard_exponential(size) > loss
         parts = (np.where(moved, new.T, old.T).T for old, new in zip(point, end, strict=True))
@@ -148,13 +164,13 @@ KNEE = 0.1  # the share of a scale's draws that its ramp squeezes; more spreads 
 def reshape(flow: Flow, x: Array) -> tuple[Geometry, float]:
     """A geometry fitted to pilot chains at `x`, and the longest axis left in it."""
     point, run, scales = flow.enter(x), flow.program.at(x, flow.given), flow.program.scales
-    (precision, pull), values = flow.geometry.guess, np.exp(x[:, scales])
+    precision, pull = flow.geometry.guess
     sd = conditional(run.loc, run.scale, precision, pull)[1]
     sharper = np.maximum(precision + (gaps(point.slope).var(axis=0) - 1) / (sd**2).mean(axis=0), 0)
     force = sd * (point.slope + point.w) + sd**2 * (pull + (sharper - precision) * x)
     guess = np.nan_to_num([sharper, force.sum(axis=0) / (sd**2).sum(axis=0)])
     guess[:, scales] = 0
-    geometry = flow.geometry._replace(guess=guess, unit=np.quantile(values, KNEE, axis=0))
+    geometry = flow.geometry._replace(guess=guess, log_unit=np.quantile(x[:, scales], KNEE, axis=0))
     point = flow._replace(geometry=geometry).enter(x)
     geometry = Geometry(*geometry[:3], *fit_metric(gaps(point.w), gaps(point.slope)))
     return geometry, geometry.along(gaps(point.w) / geometry.diagonal, -1).std(axis=0).max()
@@ -202,7 +218,7 @@ MAX_DIVERGED = 0.01  # of paths, in a run so slow that repeated tests would pass
 class Hamiltonian(Kernel):
     """The kernel that follows a program's gradient."""
 
-    length, patience, learned = WINDOW, 30, False
+    length, patience, learned, chains_each = WINDOW, 30, False, 0  # it learns from its pilot
     caution, slow = 1.0, False
 
     @np.errstate(all="ignore")
@@ -212,7 +228,7 @@ class Hamiltonian(Kernel):
         few, dim = rng.choice(rows, LANES // PEERS).repeat(PEERS), program.dim
         metric = np.ones(dim), np.eye(dim)[:, :RANK], np.ones(dim)[:RANK]
         scales = np.array(program.scales, dtype=np.intp)
-        geometry = Geometry(np.zeros((2, dim)), scales, np.full(len(scales), 0.01), *metric)
+        geometry = Geometry(np.zeros((2, dim)), scales, np.full(len(scales), -4.6), *metric)
         flow = Flow(program, target.at(few), geometry, np.full(LANES, 0.1), MAX_LEAPFROGS // 2)
         x = find_footing(target, dispersed(target, few, rng), few, rng)[0]
         self.flow, self.x = pilot(flow, x, rng)

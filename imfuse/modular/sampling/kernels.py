@@ -51,6 +51,7 @@ class Kernel:
     """A way to move a chain on each of the members `rows`: all at once, or those in `chains`."""
 
     reference: Reference  # for each chain, an approximation that says where its target lies
+    chains_each = 8  # the fewest chains for each coordinate: enough to fit a covariance
     length: int  # of the first round, in steps
     patience: int  # steps, after which a failed round prompts the question of giving up
     learned: bool  # whether the tuning rests on the chains' own history, and needs a longer test

@@ -52,9 +52,9 @@ class Verdict(NamedTuple):
         return float(np.divide(self[:3], limits).max())
 
 
-def with_twins(rows: Indices, dim: int) -> tuple[Indices, Indices]:
+def with_twins(rows: Indices, least: int) -> tuple[Indices, Indices]:
     """`rows`, repeated to a size that can be tested and followed by twins; and whose those are."""
-    rows = np.resize(rows, max(len(rows), 2 * TWINS, 8 * dim))  # 8 a coordinate fit a covariance
+    rows = np.resize(rows, max(len(rows), 2 * TWINS, least))
     paired = np.arange(TWINS) * len(rows) // TWINS
     return np.r_[rows, rows[paired]], paired
 
@@ -205,9 +205,10 @@ def sample(
     target: Target, rows: Indices, rng: Generator, options: Options, hints: Array | None = None
 ) -> Run:
     """Draw once from each of the members `rows`. `hints` are extra starts for the mode search."""
-    tested, paired = with_twins(rows, target.density.dim)
+    kind = KERNELS[target.density.kernel]
+    tested, paired = with_twins(rows, target.density.dim * kind.chains_each)
     with watched("Sampling", options.progress):
-        kernel = KERNELS[target.density.kernel](target, tested, rng, options)
+        kernel = kind(target, tested, rng, options)
         state, steps, verdict, problem = _rounds(kernel, kernel.start(hints), paired)
         problem = _missed(kernel, state) or problem
     end = state.take(wanted := slice(len(rows)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import gammaln
 
 from ...support.types import Array, Indices
 
@@ -79,9 +79,9 @@ def _times(factor: Array, vectors: Array) -> Array:
 def curves(pivot: Array) -> Array:
     """The functions of a standardized pivot on which other coordinates may depend."""
     # Beyond the range of any cloud of chains, a fitted curve is not to be trusted.
-    s = np.clip(pivot, -6, 6)
+    s = pivot.clip(-6, 6)
     damping = 1 / np.sqrt(1 + s * s)
-    return np.column_stack([np.ones_like(s), s, s * s, s * damping, damping])
+    return np.array([np.ones_like(s), s, s * s, s * damping, damping]).T
 
 
 class Bend(NamedTuple):
@@ -120,7 +120,7 @@ class Skew(NamedTuple):
         return z, self.push(z)[1]
 
 # %% ../../../nbs/modular/sampling/01_transports.ipynb #a0ecf821
-def log_radial(squares: Array, dim: int, df: float) -> Array:
+def log_radial(squares: Array, dim: int, df: float | Array) -> Array:
     """Log density of the standard multivariate t at points with these squared lengths."""
     constant = gammaln((df + dim) / 2) - gammaln(df / 2) - dim / 2 * np.log(df * np.pi)
     return np.asarray(constant - (df + dim) / 2 * np.log1p(squares / df))
@@ -144,6 +144,10 @@ def light_tails(dim: int) -> float:
     return max(12.0, 4.0 * dim)
 
 # %% ../../../nbs/modular/sampling/01_transports.ipynb #0dea4bcf
+def _take(frame: Frame, rows: Indices | slice) -> Frame:
+    return tuple(layer.take(rows) if isinstance(layer, Affine) else layer for layer in frame)
+
+
 @dataclass(frozen=True)
 class Reference:
     """For each chain, a mixture of t distributions seen through frames."""
@@ -155,8 +159,8 @@ class Reference:
 
     def take(self, rows: Indices | slice) -> Reference:
         """The references of some of the chains."""
-        own = (tuple(a.take(rows) if isinstance(a, Affine) else a for a in f) for f in self.frames)
-        return replace(self, frames=tuple(own), log_weights=self.log_weights[rows])
+        frames = tuple(_take(frame, rows) for frame in self.frames)
+        return replace(self, frames=frames, log_weights=self.log_weights[rows])
 
     def pull(self, x: Array) -> tuple[Array, Array]:
         """The round coordinates of `x` in every frame, and each component's weighted density."""
@@ -170,15 +174,23 @@ class Reference:
 
     def log_density(self, x: Array) -> Array:
         """Log density of each chain's mixture at its row of `x`."""
-        return np.asarray(logsumexp(self.pull(x)[1], axis=1))
+        return np.asarray(np.logaddexp.reduce(self.pull(x)[1], axis=1))
 
     def place(self, z: Array, component: Indices) -> tuple[Array, Array]:
         """Push `z` through the chosen components. Returns points and their log densities."""
         if len(self.frames) == 1:
             x, log_volume = push(self.frames[0], z)
             return x, log_student(z, self.df) - log_volume
-        x = np.stack([push(frame, z)[0] for frame in self.frames])[component, np.arange(len(z))]
-        return x, self.log_density(x)
+        x, parts = np.empty_like(z), log_student(z, self.df) + self.log_weights.T
+        for k, frame in enumerate(self.frames):
+            own = np.flatnonzero(component == k)
+            x[own], log_volume = push(_take(frame, own), z[own])
+            parts[k, own] -= log_volume
+        for k, frame in enumerate(self.frames):  # only the other components' points need pulling
+            rest = np.flatnonzero(component != k)
+            pulled, log_volume = pull(_take(frame, rest), x[rest])
+            parts[k, rest] = log_student(pulled, self.df) - log_volume + self.log_weights[rest, k]
+        return x, np.logaddexp.reduce(parts)
 
     def draw(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """One point for each chain, with its log density."""
