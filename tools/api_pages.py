@@ -130,12 +130,12 @@ def returned(thing: Any) -> str:
     if not inspect.isroutine(function):
         return ""
     (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
-    annotation = ast.unparse(definition.returns)
+    annotation = ast.unparse(definition.returns).strip("'")
     owner = getattr(function, "__qualname__", "").partition(".")[0]
     plain = {
         "Self": owner,
+        "AnyArray": "array",
         "Array": "array",
-        "NDArray[Any]": "array",
         "pd.": "",
         "Promise": "str",
         " | ": " or ",

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from .inputs import parameters
 from .inputs.columns import Shape
@@ -27,7 +26,7 @@ from ..support.checks import as_floats, check_count, check_level, frozen
 from ..support.guarantees import Guarantee, Promise, read_guarantee
 from ..support.numbers import format_numbers, format_p
 from ..support.results import Result
-from ..support.types import Array, Axes, Seed
+from ..support.types import Array, ArrayLike, Axes, Seed
 
 # %% auto #0
 __all__ = ['source_of', 'Source', 'Contour', 'VectorContour', 'VectorRegion']

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from .inputs.columns import Shape, read_weights
 from .inputs.labels import Labels
 from .numerics.rules import RuleLike, make_rule
 from ..support.checks import as_floats, require
-from ..support.types import Seed
+from ..support.types import ArrayLike, Seed
 
 # %% ../../nbs/fusion/09_pvalues.ipynb #e42ea4f2
 def combine_pvalues(

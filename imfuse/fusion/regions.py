@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from .inputs.columns import Shape
 from .numerics.curves import Curve, from_axis, region
 from ..support.checks import check_level, frozen
 from ..support.guarantees import Promise
 from ..support.results import Result
-from ..support.types import Indices
+from ..support.types import ArrayLike, Indices
 
 # %% ../../nbs/fusion/02_regions.ipynb #945634ac
 class Region(Result):

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from .inputs.labels import read_labels
 from ..support.checks import as_floats, check_choice, index_of, require
-from ..support.types import Array, Mask, Range
+from ..support.types import Array, ArrayLike, Mask, Range
 
 # %% ../../nbs/interval/01_brackets.ipynb #0e81e509
 def _column(labels: Iterable[Any]) -> pd.Series:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy.optimize import Bounds, minimize
 
 from .bounds import bounds_table, side_number
@@ -25,7 +24,7 @@ from ..support.design import position
 from ..support.errors import ConvergenceError
 from ..support.guarantees import Guarantee
 from ..support.results import Result
-from ..support.types import Array
+from ..support.types import Array, ArrayLike
 
 # %% ../../nbs/interval/13_classical.ipynb #e5d59455
 class Attempt(Result):

@@ -170,10 +170,6 @@ class PanelSolver(Solver):
         """The first-stage F of the blend of columns whose fit gives the weights of `direction`."""
         blend = self.basis @ (direction @ self.basis)
         noise = np.outer(self._shared[1] * blend @ self.unexplained, np.eye(spread.terms)[0])
-        (error,), spare = (
-            spread.errors(noise.ravel(), direction, direction[None])[0],
-            len(self.span) - len(blend),
-        )
-        return (
-            float((blend @ direction / error) ** 2 / (spare + 1)) if 0 < error < np.inf else np.inf
-        )
+        (error,) = spread.errors(noise.ravel(), direction, direction[None])[0]
+        count = len(self.span) - len(blend) + 1  # of instruments that the other columns leave
+        return float((blend @ direction / error) ** 2 / count) if 0 < error < np.inf else np.inf

@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
-from numpy.random import Generator
 from scipy.special import logsumexp, softmax
 
 from .density.draws import Draws, Origin
@@ -31,10 +30,10 @@ from .sampling.population import sample
 from ..support.checks import listing
 from ..support.errors import ConvergenceError
 from ..support.guarantees import Guarantee
-from ..support.types import Array, Indices, Seed
+from ..support.types import Array, Generator, Indices, Seed
 
 # %% ../../nbs/modular/02_cut.ipynb #5be4e187
-First: TypeAlias = "Module | Posterior | DrawsLike"
+First: TypeAlias = Module | Posterior | DrawsLike
 
 
 def read_stages(first: First, later: Sequence[Module]) -> tuple[Fit, list[Spec]]:

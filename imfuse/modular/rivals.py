@@ -10,7 +10,6 @@ __all__ = ['UNMEASURED', 'walk', 'chase', 'naive_cut', 'tempered_cut', 'spread_o
 from typing import Unpack
 
 import numpy as np
-from numpy.random import Generator
 from scipy.special import log_softmax, logsumexp, softmax
 
 from .alternatives import hand_over
@@ -25,7 +24,7 @@ from ..support.callbacks import take
 from ..support.checks import check_count
 from ..support.guarantees import Guarantee
 from ..support.parallel import blocks, watched
-from ..support.types import Array, Indices
+from ..support.types import Array, Generator, Indices
 
 # %% ../../nbs/modular/13_rivals.ipynb #9b17a9f0
 UNMEASURED = Guarantee.APPROXIMATE.given("with a bias of unknown size")

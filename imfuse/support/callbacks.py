@@ -13,19 +13,18 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .checks import listing
 from .parallel import tick
-from .types import Indices, Values
+from .types import AnyArray, Indices, Values
 
 # %% ../../nbs/support/13_callbacks.ipynb #2b296d3a
-def take(values: Mapping[str, NDArray[Any]], rows: Indices | slice) -> Values:
+def take(values: Mapping[str, AnyArray], rows: Indices | slice) -> Values:
     """Some of the draws."""
     return {name: array[rows] for name, array in values.items()}
 
 
-def describe(values: Mapping[str, NDArray[Any]], row: int) -> str:
+def describe(values: Mapping[str, AnyArray], row: int) -> str:
     """One draw, short enough for an error message."""
     with np.printoptions(precision=4, threshold=6, edgeitems=2):
         return ", ".join(f"{name}={np.asarray(array[row])}" for name, array in values.items())
@@ -64,7 +63,7 @@ class OneDraw:
         self.function, self.names, self.what = function, names, what
         self.shape: tuple[int, ...] | None = None
 
-    def one(self, values: Values, row: int) -> NDArray[Any]:
+    def one(self, values: Values, row: int) -> AnyArray:
         """The function's value at one draw."""
         tick()
         try:
@@ -101,7 +100,7 @@ _HINT = (
 )
 
 
-def takes_batches(attempt: Callable[[], Any], singles: NDArray[Any]) -> bool:
+def takes_batches(attempt: Callable[[], Any], singles: AnyArray) -> bool:
     """Whether `attempt()`, a call on a whole batch, gives the `singles` that a loop gave.
 
     They may differ by the rounding that another order of operations can cause.
@@ -118,7 +117,7 @@ def takes_batches(attempt: Callable[[], Any], singles: NDArray[Any]) -> bool:
     )
 
 
-def _for_batch(array: NDArray[Any]) -> NDArray[Any]:
+def _for_batch(array: AnyArray) -> AnyArray:
     view = array[:, None] if array.ndim == 1 else array.view()
     view.flags.writeable = False
     return view
@@ -131,7 +130,7 @@ class Batched(OneDraw):
     hint = True
     density = False  # whether it returns log densities
 
-    def __call__(self, values: Values, size: int) -> NDArray[Any]:
+    def __call__(self, values: Values, size: int) -> AnyArray:
         """The function's value at each of `size` draws, stacked along a first axis."""
         events = set[str]()
         with np.errstate(all="call", call=lambda event, _: events.add(event)):
@@ -146,7 +145,7 @@ class Batched(OneDraw):
         lost = "overflow" in events or events >= {"underflow", "divide by zero"}
         return np.where(batch == -np.inf, np.nan, batch) if lost and self.density else batch
 
-    def _batch(self, values: Values, size: int) -> NDArray[Any] | None:
+    def _batch(self, values: Values, size: int) -> AnyArray | None:
         assert self.shape is not None
         try:
             result = np.asarray(self.function(**{n: _for_batch(values[n]) for n in self.names}))

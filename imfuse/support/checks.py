@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
 
-from .types import Array, Indices, Mask
+from .types import AnyArray, Array, ArrayLike, Indices, Mask
 
 # %% ../../nbs/support/03_checks.ipynb #88be0508
 def listing(items: Iterable[Any], most: int = 5) -> str:
@@ -58,7 +57,7 @@ def require(
     raise ValueError(f"{rule}, but {where} {found}. {remedy}".rstrip())
 
 # %% ../../nbs/support/03_checks.ipynb #35883e09
-def _from_objects(values: NDArray[Any], name: str, labels: pd.Index | None) -> Array:
+def _from_objects(values: AnyArray, name: str, labels: pd.Index | None) -> Array:
     """Read text, `None` and `pd.NA` among the numbers."""
 
     def read(value: Any) -> float | None:
@@ -98,7 +97,7 @@ def index_of(values: Any) -> pd.Index | None:
     return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
 
 
-def frozen(values: ArrayLike) -> NDArray[Any]:
+def frozen(values: ArrayLike) -> AnyArray:
     """A read-only copy, for a result to keep."""
     array = np.array(values)
     array.flags.writeable = False

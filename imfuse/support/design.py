@@ -16,7 +16,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from . import checks, formulas
 from .checks import align, as_floats, check_choice, listing, match_labels, require
@@ -24,9 +23,9 @@ from .families import Family, Rule
 from .formulas import Design, Formula
 from .numbers import readable
 from .tables import TableLike, as_table, complete_rows, from_other_frame, used_columns
-from .types import Array, Indices, Mask
+from .types import Array, ArrayLike, Indices, Mask
 
-Contrast: TypeAlias = "str | int | tuple[Any, ...] | Mapping[Any, float] | pd.Series | ArrayLike"
+Contrast: TypeAlias = str | int | tuple[Any, ...] | Mapping[Any, float] | pd.Series | ArrayLike
 _Default = TypeVar("_Default")
 
 # %% ../../nbs/support/12_design.ipynb #34758b48

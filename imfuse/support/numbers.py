@@ -10,9 +10,8 @@ import re
 from collections.abc import Hashable
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from .types import Array
+from .types import Array, ArrayLike
 
 # %% ../../nbs/support/18_numbers.ipynb #0fcda7aa
 PAD = "\N{FIGURE SPACE}"  # as wide as a digit

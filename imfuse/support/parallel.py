@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .types import Seed
+from .types import Generator, Seed
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def shares(total: int) -> list[slice]:
     return blocks(total, -(-total // count))
 
 
-def streams(rng: Seed, count: int) -> list[np.random.Generator]:
+def streams(rng: Seed, count: int) -> list[Generator]:
     """Independent generators, one for each task."""
     entropy = np.random.default_rng(rng).integers(2**63, size=2)
     return np.random.default_rng(entropy).spawn(count)

@@ -9,10 +9,9 @@ __all__ = ['find_root']
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .errors import ConvergenceError
-from .types import Array, Indices
+from .types import Array, ArrayLike, Indices
 
 # %% ../../nbs/support/06_roots.ipynb #46e4390f
 def _interpolate(a: Array, b: Array, c: Array, fa: Array, fb: Array, fc: Array) -> Array:

@@ -19,7 +19,7 @@ import pandas as pd
 from .checks import as_floats, listing
 from .types import Mask
 
-TableLike: TypeAlias = "pd.DataFrame | pd.Series | Mapping[str, Any] | list[Any]"
+TableLike: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, Any] | list[Any]
 
 # %% ../../nbs/support/09_tables.ipynb #d0c50622
 def from_other_frame(data: Any) -> Any:

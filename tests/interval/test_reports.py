@@ -53,6 +53,7 @@ def test_the_support_is_not_rounded(support, text):
     assert foot(fit)["Support"] == text and f"Support: {text}." in repr(fit)
 
 
+@pytest.mark.filterwarnings("ignore:The first-stage F")
 def test_the_foot_tells_estimators_apart():
     plain = foot(fitted("interval(lo, hi) ~ x", POLL[:6]))
     assert not {"Absorbed", "Instruments"} & {*plain.index}

@@ -152,6 +152,7 @@ AGES = pd.DataFrame({"age": [20, 40, 60, 80], "y": [2.0, 4, 6, 8]})
         "I(age.diff().fillna(0))",
     ],
 )
+@pytest.mark.filterwarnings("ignore:The interval of 0 is infinite")
 def test_a_term_that_looks_at_other_rows_is_not_recomputed_for_new_ones(term):
     fit = fitted(f"y ~ {term}", AGES)
     with pytest.raises(ValueError, match="other rows"):

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
 from ..families.base import Panel, StudyFamily
@@ -27,7 +26,7 @@ from ..numerics.curves import STOP
 from ...support import checks
 from ...support.checks import as_floats, check_size, index_of, listing, match_labels, require
 from ...support.tables import from_other_frame
-from ...support.types import Array, Indices, Mask, Range, Seed, Values
+from ...support.types import Array, ArrayLike, Indices, Mask, Range, Seed, Values
 
 MOST_STUDIES, MOST_VALUES = 100_000, 30_000_000  # a column of that many values takes 240 MB
 HUGE = 1e50  # a number, or its inverse, beyond this would overflow when squared and summed

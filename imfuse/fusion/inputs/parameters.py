@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from ..numerics.black_box import ROUNDING, Caller, Height, Surface, interior
 from ..numerics.curves import STOP, to_axis
@@ -20,7 +19,7 @@ from ..numerics.simulation import Model, UserModel
 from ...support import checks
 from ...support.checks import as_floats, check_choice, check_count, check_size, require
 from ...support.tables import from_other_frame
-from ...support.types import Array, Indices, Range, Seed
+from ...support.types import Array, ArrayLike, Indices, Range, Seed
 
 Names: TypeAlias = Iterable[Hashable] | None
 PerStudy: TypeAlias = ArrayLike | Mapping[Any, Any]

@@ -11,22 +11,15 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import linalg, special
 
 from .effects import Likelihoods
+from ..numerics import variances
 from ..numerics.curves import LOG_2
 from ..numerics.level_sets import Pair, finer
 from ..numerics.log_tails import log_gamma_above, log_gamma_below
-from imfuse.fusion.numerics.variances import (
-    REACH,
-    Layout,
-    Profile,
-    Solution,
-    crossed,
-    read_sheet,
-    spaced,
-    zoom,
-)
+from ..numerics.variances import REACH, Layout, Profile, Solution, spaced, zoom
 from ...support.checks import check_size
 from ...support.newton import maximize
 from ...support.types import Array, Indices
@@ -59,7 +52,9 @@ class NormalFit:
         top = zero + np.log1p(2 * scatter / layout.unit)
         best = zoom(lambda u: np.subtract(*layout.solve(y, layout.variances(u))[:2]), zero, top)
         self.highest = top + 24 / layout.df  # where the contour has reached its floor
-        nodes = crossed(layout.nodes(best, self.highest, 64 if layout.cluster is None else 32))
+        nodes = variances.crossed(
+            layout.nodes(best, self.highest, 64 if layout.cluster is None else 32)
+        )
         self.nodes = layout.variances(np.concatenate([best[:, None], nodes], axis=1))
         self.variances = self.nodes[:, 0]
 
@@ -115,8 +110,6 @@ class CountFit(NormalFit):
     """One set of counts. Its `y` and `layout` start as rough estimates, and end as working ones."""
 
     def __init__(self, counts: Likelihoods, y: Array, v: Array, X: Array) -> None:
-        from scipy.interpolate import CubicSpline
-
         # Only studies whose likelihood falls on both sides can hold tau against the penalty.
         peaked = (counts(y + [[-REACH], [REACH]]) < counts(y) - REACH / 2).all(axis=0).sum()
         self.counts, self.y, restricted = counts, y, 1 < X.shape[1] < peaked - 2
@@ -125,11 +118,15 @@ class CountFit(NormalFit):
         u = np.linspace(0, self.highest.item(), 24)
         eta, terms = self._climb(u, X)
         # The ridge settles tau at zero if the likelihood is flat.
-        survey = CubicSpline(u, self._loglik(u, terms) - RIDGE * ((eta - y) ** 2).mean(axis=1))
+        survey = scipy.interpolate.CubicSpline(
+            u, self._loglik(u, terms) - RIDGE * ((eta - y) ** 2).mean(axis=1)
+        )
         best = zoom(lambda t: survey(t[..., 0]), 0 * self.highest, self.highest)
         self.u = self.rough.nodes(best, self.highest, 20)[0, 0]
         self.variances = self.rough.variances(best)
-        eta = CubicSpline(u, eta)(best[0]).clip(y.min() - 1, y.max() + 1)  # zeros pull without end
+        eta = scipy.interpolate.CubicSpline(u, eta)(best[0]).clip(
+            y.min() - 1, y.max() + 1
+        )  # zeros pull without end
         _, slope, information = counts.marginal(eta, np.sqrt(self.variances[0]))
         v = 1 / np.maximum(information[0], 1e-3 / v.max())
         self.y, self.nodes = eta + slope * (v + self.variances), self.variances[None]
@@ -170,7 +167,7 @@ class CountFit(NormalFit):
         offset = np.outer(np.tile(c, len(self.u)), X @ contrast / (contrast @ contrast))
         terms = self._climb(self.u.repeat(len(c)), X @ linalg.null_space(contrast[None]), offset)[1]
         sheet = self._loglik(self.u, terms.reshape(len(self.u), len(c), -1))
-        return read_sheet(self.u, c, sheet, self.y.size, self.rough.unit if new else None)
+        return variances.read_sheet(self.u, c, sheet, self.y.size, self.rough.unit if new else None)
 
     def joint(self, contrasts: Array) -> float:
         X, u = self.layout.X, np.union1d(finer(self.u, 4), 0)
@@ -198,7 +195,7 @@ def selected(fit: NormalFit, ratio: float, step: float, sign: int) -> Profile:
         passing = special.ndtr((sign * c - step * np.sqrt(v)) / np.sqrt(total))
         terms = np.log(total * (1 + (ratio - 1) * passing) ** 2) + (y - c) ** 2 / total
         rows.append(-terms.sum(axis=1))
-    return read_sheet(u, c[:, 0], np.array(rows), len(v))
+    return variances.read_sheet(u, c[:, 0], np.array(rows), len(v))
 
 # %% ../../../nbs/fusion/methods/07_fits.ipynb #f1a473a4
 def compares_within(fit: NormalFit, contrasts: Array) -> bool:

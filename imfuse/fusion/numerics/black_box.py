@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 from scipy import special
 
 from .curves import LOG_2, STOP, Curve, crossing, tail_gap, two_sided
@@ -210,8 +211,6 @@ class GridCurve(Opaque):
     """A contour interpolated from its logs at increasing points `x`, and flat beyond them."""
 
     def __init__(self, x: Array, logs: Array, domain: Range, scale: str) -> None:
-        from scipy.interpolate import PchipInterpolator
-
         self.x, self.domain, self.scale = x, domain, scale
         top = int(logs.argmax())
         z = -special.ndtri_exp(np.maximum(logs, -745) - LOG_2)
@@ -220,7 +219,7 @@ class GridCurve(Opaque):
             sides = [top - 1, top + 1]
             z[top] = np.copysign(z[top], np.interp(x[top], x[sides], z[sides]))
         self.unimodal = bool((np.diff(z) >= 0).all())
-        self.z, self.anchor = PchipInterpolator(x, z), float(x[top])
+        self.z, self.anchor = scipy.interpolate.PchipInterpolator(x, z), float(x[top])
 
     def score(self, x: Array, rows: Indices) -> Array:
         z = self.z(np.clip(x, self.x[0], self.x[-1]))

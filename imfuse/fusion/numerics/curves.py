@@ -12,13 +12,12 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from . import level_sets
 from .level_sets import TOLERANCE, Func, Pair, Pieces, summit, walk
 from ...support.checks import check_level
 from ...support.parallel import blocks, run_tasks
-from ...support.types import Array, Indices, Range
+from ...support.types import Array, ArrayLike, Indices, Range
 
 LOG_2 = float(np.log(2))
 BLOCK = 2**15  # values computed at once: few enough to stay in the processor's cache

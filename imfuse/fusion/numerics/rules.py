@@ -13,14 +13,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.polynomial import Chebyshev
-from numpy.typing import NDArray
 from scipy import special
 
 from .level_sets import walk
 from .log_tails import log_complement, log_gamma_above
 from ...support.checks import check_choice, check_count, check_size, require
 from ...support.parallel import blocks
-from ...support.types import Array, Indices, Mask, Seed
+from ...support.types import AnyArray, Array, Indices, Mask, Seed
 
 RuleLike: TypeAlias = str | Callable[..., Any]
 TOP_SCORE = 8  # a normal score beyond this has a tail within rounding of 1
@@ -83,14 +82,14 @@ def log_irwin_hall(log_total: Array, k: Array) -> Array:
     return np.asarray(k * log_total - special.gammaln(k + 1) + np.log1p(terms.sum(axis=1)))
 
 # %% ../../../nbs/fusion/numerics/04_rules.ipynb #40edd574
-Transform: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
+Transform: TypeAlias = Callable[[AnyArray], AnyArray]
 
 
-def exponential(s: NDArray[Any]) -> NDArray[Any]:
+def exponential(s: AnyArray) -> AnyArray:
     return np.asarray(1 / (1 + s))
 
 
-def uniform(s: NDArray[Any]) -> NDArray[Any]:
+def uniform(s: AnyArray) -> AnyArray:
     return np.asarray(-np.expm1(-s) / s)
 
 # %% ../../../nbs/fusion/numerics/04_rules.ipynb #fed40a32

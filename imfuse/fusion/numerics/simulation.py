@@ -22,7 +22,7 @@ from ...support.errors import ConvergenceError
 from ...support.guarantees import Guarantee, Promise
 from ...support.newton import maximize
 from ...support.parallel import blocks, run_tasks
-from ...support.types import Array, Indices
+from ...support.types import Array, Generator, Indices
 
 MLE_SLACK = 0.1  # log-likelihood that a user's approximate `mle` may leave unclaimed
 MOST_FAILURES = 0.2  # failed fits count as extreme, so more would leave no 80% region bounded
@@ -73,7 +73,7 @@ class UserModel:
     def _own(self, theta: Array) -> Any:
         return theta[0] if self.scalar else theta
 
-    def draw(self, theta: Array, size: int, rng: np.random.Generator) -> Array:
+    def draw(self, theta: Array, size: int, rng: Generator) -> Array:
         """`size` data sets simulated at `theta`."""
         simulate = partial(self.simulate, self._own(theta), rng)
         drawn = simulate(size=size) if self.sized else [simulate() for _ in range(size)]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy import sparse, special
 
 from .curves import BLOCK, STOP, joined
@@ -219,10 +220,8 @@ def _read_off(points: Array, values: Array, x: Array, rows: Indices) -> Array:
 
 def read_sheet(u: Array, c: Array, values: Array, k: int, unit: float | None = None) -> Profile:
     """The profile of a sheet of `k` studies. The `unit` of its nodes asks for a new study's."""
-    from scipy.interpolate import RectBivariateSpline
-
     soft = 10 + k  # far corners are compressed beyond this depth, or the spline would ring
-    spline = RectBivariateSpline(u, c, np.arcsinh((values - values.max()) / soft))
+    spline = scipy.interpolate.RectBivariateSpline(u, c, np.arcsinh((values - values.max()) / soft))
     at = np.unravel_index(values.argmax(), values.shape)
     box = np.array([x.take([i - 2, i + 2], mode="clip") for x, i in zip((u, c), at, strict=True)])
     node, mode = zoom(lambda t: spline.ev(t[..., 0], t[..., 1]), *box.T[:, None])[0]

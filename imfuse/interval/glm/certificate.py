@@ -171,11 +171,8 @@ class Relaxation:
 # %% ../../../nbs/interval/glm/06_certificate.ipynb #3def2654
 def _branch(lp: Relaxation, best: Fits, goals: Array, tol: float, deadline: float) -> Array:
     """Outer bounds within `tol` of the heights of `best`, which it improves where it can."""
-    search, aims, ticket = (
-        Search(Outcomes(lp.table), linear(goals)),
-        goals @ lp.frame,
-        itertools.count(),
-    )
+    search, aims = Search(Outcomes(lp.table), linear(goals)), goals @ lp.frame
+    ticket = itertools.count()
     (count, p), attained = goals.shape, np.vecdot(best.gamma, goals)
     tops, size = aims @ lp.middle + abs(aims).sum(axis=1), 1 + 30_000 // (len(lp.size) + p * p)
     center, basis = np.tile(lp.middle, (count, 1)), np.tile(np.arange(p), (count, 1))

@@ -18,7 +18,7 @@ from .ascent import Problem, Search, linear
 from .table import Fits, Shares, solve
 from ...support.errors import ConvergenceError
 from ...support.parallel import blocks, watched
-from ...support.types import Array, Indices, Mask
+from ...support.types import Array, Generator, Indices, Mask
 
 # %% ../../../nbs/interval/glm/04_restarts.ipynb #c120a297
 def _flips(search: Search, best: Fits, count: int) -> tuple[Shares, Indices]:
@@ -36,7 +36,7 @@ def _flips(search: Search, best: Fits, count: int) -> tuple[Shares, Indices]:
     return share, owner
 
 
-def _starts(search: Search, best: Fits, lent: Array, count: int, rng: np.random.Generator) -> Fits:
+def _starts(search: Search, best: Fits, lent: Array, count: int, rng: Generator) -> Fits:
     """New completions of the problem's sketch, for each goal of `best`."""
     field, planes, (goals, p) = search.problem.sketch, search.planes(best), best.gamma.shape
     spread = 0.15 * 30 ** ((np.arange(count) + rng.random((goals, count))) / count) / np.sqrt(p)
@@ -84,7 +84,7 @@ def _rivals(search: Search, fits: Fits, best: Fits, behind: float) -> Fits:
     return fits[(gap <= 0) | ((promise < gap / 2) & (gap < behind * search.reach(best)))]
 
 
-def _round(search: Search, best: Fits, lent: Array, count: int, rng: np.random.Generator) -> Fits:
+def _round(search: Search, best: Fits, lent: Array, count: int, rng: Generator) -> Fits:
     """`best`, improved by restarts."""
     problem, field = search.problem, Search(search.problem.sketch, search.aim)
     fits = _starts(search, best, lent, count, rng)

@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from ..core.sandwich import Sampling
 from ...support.checks import align, as_floats, check_choice, check_size, listing, require
 from ...support.design import ModelInput, keep_rows, read_column, read_option
 from ...support.tables import used_columns
-from ...support.types import Array, Indices, Mask
+from ...support.types import Array, ArrayLike, Indices, Mask
 
 # %% ../../../nbs/interval/inputs/03_survey.ipynb #56cacf58
 def _with_units(

@@ -14,15 +14,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from ..density.draws import OURS, WRITTEN, Draws
 from ...support.checks import align, as_floats, listing, require
 from ...support.tables import from_other_frame
-from ...support.types import Indices
+from ...support.types import AnyArray, Indices
 
-DrawsLike: TypeAlias = "pd.DataFrame | Mapping[Any, Any] | Sequence[pd.DataFrame]"
+DrawsLike: TypeAlias = pd.DataFrame | Mapping[Any, Any] | Sequence[pd.DataFrame]
 
 # %% ../../../nbs/modular/inputs/01_draws.ipynb #2519e914
 _CHAINS, _COUNTERS = ("chain", "separatechain"), ("imp", "imputation", "draw", "iteration", "iter")
@@ -129,7 +128,7 @@ def _by_chain(draws: Draws, keys: pd.DataFrame, *, check: bool = True) -> Draws:
 MOST_CHAINS, LEAST_STEPS = 16, 50  # an array this short and this wide may be chains by draws
 
 
-def as_draws(values: Any, name: str) -> NDArray[Any]:
+def as_draws(values: Any, name: str) -> AnyArray:
     """A checked copy of one quantity's draws, as int64 or float64."""
     if isinstance(values, pd.Series) and len(values) and np.ndim(values.iloc[0]):
         values = values.tolist()  # a vector in each cell, as Parquet allows

@@ -7,16 +7,15 @@ __all__ = ['Filled', 'Paired', 'match_rows', 'imputed_columns', 'read_units']
 
 # %% ../../../nbs/modular/inputs/02_matching.ipynb #591a332b
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
 
 from ..density.draws import Draws, alike, find_labels
 from ...support.checks import index_of, listing, require
 from ...support.tables import tidy_column, used_columns
-from ...support.types import Indices
+from ...support.types import AnyArray, ArrayLike, Indices
 
 # %% ../../../nbs/modular/inputs/02_matching.ipynb #555364fe
 def _named_key(data: pd.DataFrame, held: pd.Index) -> pd.Index | None:
@@ -109,7 +108,7 @@ def match_rows(data: pd.DataFrame, upstream: Draws, name: str) -> tuple[Indices,
     return _by_position(data, shape[0], held, name), remark
 
 # %% ../../../nbs/modular/inputs/02_matching.ipynb #1bfa5d40
-Filled = tuple[NDArray[Any], pd.Index | None]  # a row for each table: numbers, or codes and labels
+Filled = tuple[AnyArray, pd.Index | None]  # a row for each table: numbers, or codes and labels
 
 
 def _stack(name: str, long: pd.Series, own: pd.Series, count: int) -> Filled:

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from formulaic import SimpleFormula
+from formulaic.parser.types import Factor, Term
 
 from ..density.draws import Draws, by_distance
 from ..density.model import MAX_PARAMETERS
@@ -211,9 +213,6 @@ class Regressors:
     """Terms of a formula, for any draws. Its `inputs` are prepared with `tag` before their keys."""
 
     def __init__(self, terms: Any, rows: Rows, upstream: Draws, tag: str = "") -> None:
-        from formulaic import SimpleFormula
-        from formulaic.parser.types import Factor, Term
-
         self.rows, self.tag, self.order = rows, tag, np.arange(len(rows.data))
         self.inputs: dict[str, Input] = {}
         hard = {f.expr for term in terms for f in term.factors if not self.add(f)}

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from formulaic.parser.algos.tokenize import tokenize
 from scipy import stats
 
 from ..density.priors import Law, Prior, is_distribution, law
@@ -34,8 +35,6 @@ class Bar(NamedTuple):
 
 def split_bars(text: str) -> tuple[str, list[Bar]]:
     """A formula without its grouping terms, and those terms."""
-    from formulaic.parser.algos.tokenize import tokenize
-
     opened, bars, fixed, done, bar = [], [], "", 0, None
     for token in tokenize(text) if "|" in str(text) else []:
         if token.token == "(":

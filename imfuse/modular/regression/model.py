@@ -29,7 +29,7 @@ from ...support.expressions import names_in, provided
 from ...support.families import Family, Gaussian
 from ...support.formulas import design_matrix, read_formula
 from ...support.tables import TableLike, as_table, used_columns
-from ...support.types import Array, Values
+from ...support.types import Array, Generator, Values
 
 # %% ../../../nbs/modular/regression/03_model.ipynb #f38b02b8
 class GLM(Spec):
@@ -230,7 +230,7 @@ class Regression:
             constant = family.constant(self.column("y", given), self.trials).sum(axis=1)
         elif family is not self.family:  # it follows the scale, but counts take few values
             constant = family.constant(self.tally[0]) @ self.tally[1]
-        return np.asarray(len(self.restore) * family.normalizer(precision[:, 0])[0] + constant)
+        return np.asarray(len(self.restore) * family.normalizer(precision[:, 0]) + constant)
 
     def total(self, eta: Array, scale: Array | None, given: Values) -> Array:
         """The log-likelihood of each draw, at its linear predictor."""
@@ -331,7 +331,7 @@ class GLMModel(Model):
         mean = self.regression.family.mean(eta).take(self.regression.restore, axis=1)
         return mean[0] if lone else mean
 
-    def simulate(self, values: Values, size: int, rng: np.random.Generator) -> list[Array]:
+    def simulate(self, values: Values, size: int, rng: Generator) -> list[Array]:
         """The outcome, its mean and a new outcome, with a row for each of `size` draws."""
         regression, given, scale = self.regression, self.prepare(values, size), self._own(values)[1]
         family, trials = regression.family, regression.trials
@@ -352,7 +352,7 @@ class GLMModel(Model):
         regression, given = self.regression, self._prepared(known, size)
         (family, nu), y = regression.family.at(self._own(known)[1]), regression.column("y", given)
         kernel = family.kernel(self.predictor(known, given), y, regression.trials)
-        rest = family.normalizer(nu)[0] + family.constant(y, regression.trials)
+        rest = family.normalizer(nu) + family.constant(y, regression.trials)
         return np.asarray(nu * kernel + rest).take(regression.restore, axis=1)
 
     @np.errstate(all="ignore")

@@ -17,7 +17,7 @@ from ..density.target import Target
 from . import transports
 from .modes import slopes
 from .transports import Affine, Bend, Frame, Layer, Reference, Skew, pull
-from ...support.types import Array, Indices, Mask
+from ...support.types import Array, Generator, Indices, Mask
 
 # %% ../../../nbs/modular/sampling/04_adaptation.ipynb #13194c5e
 ENOUGH = 1500  # rows that fix a median or a spread to about 3%; sorting more only costs time
@@ -214,7 +214,7 @@ def _learn_frame(first: Frame, x: Array, features: Array, members: Mask) -> tupl
 
 @np.errstate(all="ignore")
 def learn(
-    first: Reference, current: Reference, x: Array, features: Array, rng: np.random.Generator
+    first: Reference, current: Reference, x: Array, features: Array, rng: Generator
 ) -> Reference:
     """A reference fitted to chains at `x`. `first` is the Laplace reference they began with."""
     component = transports.choose(current.pull(x)[1], rng)

@@ -14,7 +14,7 @@ from .crank_nicolson import STEPS, Chains, advance
 from .kernels import Options, State
 from ...support.errors import ConvergenceError
 from ...support.parallel import shares
-from ...support.types import Array, Indices
+from ...support.types import Array, Generator, Indices
 
 # %% ../../../nbs/modular/sampling/07_coupling.ipynb #8a1dc241
 def scored(chains: Chains, x: Array) -> Array:
@@ -39,7 +39,7 @@ class Measure(NamedTuple):
 
 
 def telescope(
-    chains: Chains, starts: Array, lag: int, length: int, max_steps: int, rng: np.random.Generator
+    chains: Chains, starts: Array, lag: int, length: int, max_steps: int, rng: Generator
 ) -> Measure:
     """Run lagged pairs from `starts`, of shape (2, pairs, dim), until every pair has met."""
     x, y = (scored(chains, start) for start in starts)
@@ -70,7 +70,7 @@ def telescope(
     )
 
 # %% ../../../nbs/modular/sampling/07_coupling.ipynb #7d4dc35d
-def choose_lag(chains: Chains, starts: Array, max_steps: int, rng: np.random.Generator) -> int:
+def choose_lag(chains: Chains, starts: Array, max_steps: int, rng: Generator) -> int:
     """The time by which all but two of 256 pairs have met."""
     which = rng.integers(len(chains.rows), size=256)
     meeting = telescope(chains.take(which), starts[:, which], 1, 1, max_steps, rng).meeting
@@ -78,7 +78,7 @@ def choose_lag(chains: Chains, starts: Array, max_steps: int, rng: np.random.Gen
 
 # %% ../../../nbs/modular/sampling/07_coupling.ipynb #37928f57
 def signed_sample(
-    chains: Chains, starts: Array, lag: int, length: int, rng: np.random.Generator, options: Options
+    chains: Chains, starts: Array, lag: int, length: int, rng: Generator, options: Options
 ) -> Measure:
     """`telescope`, shared among workers."""
     parts = [np.arange(len(chains.rows))[part] for part in shares(len(chains.rows))]

@@ -15,7 +15,6 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
-from numpy.random import Generator
 
 from ..density.target import BLOCK, Density, Target
 from .adaptation import learn, straighten, upstream_features
@@ -24,7 +23,7 @@ from .modes import GOOD_RATE, approximate, find_modes, hidden_mass
 from .transports import NORMAL_DF, Bend, Reference, choose, log_student, pull
 from ...support.callbacks import take
 from ...support.parallel import blocks, shares
-from ...support.types import Array, Indices, Seed, Values
+from ...support.types import Array, Generator, Indices, Seed, Values
 
 # %% ../../../nbs/modular/sampling/05_crank_nicolson.ipynb #92845348
 STEPS = np.array([1, 0.8, 0.6, 0.4, 0.25, 0.15, 0.08, 0.03])

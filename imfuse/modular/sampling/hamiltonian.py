@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['JITTER', 'DIVERGED', 'RANK', 'RIDGE', 'PEERS', 'KNEE', 'WINDOW', 'UNCULLED', 'MAX_WINDOWS', 'MAX_LEAPFROGS',
-           'ACCEPTED', 'APART', 'SLOWEST', 'MAX_DIVERGED', 'ramp', 'off_ramp', 'Geometry', 'Point', 'Flow', 'advance',
-           'gaps', 'fit_metric', 'reshape', 'pilot', 'Hamiltonian']
+           'ACCEPTED', 'APART', 'SLOWEST', 'MAX_DIVERGED', 'Geometry', 'Point', 'Flow', 'advance', 'gaps', 'fit_metric',
+           'reshape', 'pilot', 'Hamiltonian']
 
 # %% ../../../nbs/modular/sampling/08_hamiltonian.ipynb #673084db
 import math
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import parallel_config
 
+from ..density.priors import off_ramp, ramp
 from ..inputs.programs import LANES, Program, conditional, for_each, trace
 from .adaptation import WILD, middle_of, spread
 from .kernels import EVERY, Kernel, State, gather
@@ -21,22 +22,7 @@ from .modes import NEGLIGIBLE, dispersed, find_footing
 from .transports import NORMAL_DF, Affine, Reference
 from ...support.callbacks import take
 from ...support.parallel import blocks
-from ...support.types import Array, Indices, Values
-
-# %% ../../../nbs/modular/sampling/08_hamiltonian.ipynb #932c8fd8
-def ramp(s: Array) -> tuple[Array, Array]:
-    """The log of a scale, in its units, and the derivative of that."""
-    root = (s * s + 4) ** 0.5
-    t = (root - s) / 2
-    return 1 + 1 / (4 * t) - (1 + t) ** 2 / 2, (1 / (4 * t) + t * (1 + t)) / root
-
-
-def off_ramp(height: Array) -> Array:
-    """The inverse of `ramp`, which is concave, by Newton's method."""
-    s = -np.sqrt(abs(height) - height)
-    for _ in range(6):
-        s = s + (height - (here := ramp(s))[0]) / here[1]
-    return np.asarray(s)
+from ...support.types import Array, Generator, Indices, Values
 
 # %% ../../../nbs/modular/sampling/08_hamiltonian.ipynb #f71c3c08
 class Geometry(NamedTuple):
@@ -110,7 +96,7 @@ class Flow(NamedTuple):
         row = w, 0 * w, 0 * w, np.zeros(len(x)), self.given
         return Point(*for_each(_leapfrogs, self.program, row, (self.geometry, 1))[0])._replace(x=x)
 
-    def move(self, point: Point, rng: np.random.Generator) -> tuple[Point, Array, Array]:
+    def move(self, point: Point, rng: Generator) -> tuple[Point, Array, Array]:
         """One transition. Also returns how far each chain went, and its loss in energy."""
         size, noise = len(point.w), rng.standard_normal(point.w.shape)
         share = 0.25 ** (rng.geometric(0.9, size) - 1) * rng.uniform(1 - JITTER, 1 + JITTER, size)
@@ -124,7 +110,7 @@ class Flow(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def advance(flow: Flow, x: Array, steps: int, rng: np.random.Generator) -> State:
+def advance(flow: Flow, x: Array, steps: int, rng: Generator) -> State:
     """Make `steps` transitions. The tally is of paths, and of those that diverged."""
     point, travel, tally = flow.enter(x), np.zeros(len(x)), np.zeros(2)
     for _ in range(steps):
@@ -182,7 +168,7 @@ MAX_LEAPFROGS = 32  # beyond this, more transitions serve as well as longer ones
 ACCEPTED = 0.85  # above the usual 0.8, since one step size must suit every upstream draw
 
 
-def pilot(flow: Flow, x: Array, rng: np.random.Generator, done: int = 0) -> tuple[Flow, Array]:
+def pilot(flow: Flow, x: Array, rng: Generator, done: int = 0) -> tuple[Flow, Array]:
     """Tune `flow` on chains at `x`, after `done` windows, until they have stopped climbing."""
     noise, chains = x.shape[1] ** 0.5 / 2, np.arange(LANES).reshape(-1, PEERS)
     for window in range(done, MAX_WINDOWS):

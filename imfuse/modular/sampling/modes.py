@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 from scipy.special import log_softmax, softmax
 
 from ..density.draws import by_distance
@@ -24,7 +23,7 @@ from ...support.callbacks import describe
 from ...support.errors import ConvergenceError
 from ...support.newton import Optimum, maximize
 from ...support.parallel import blocks, shares
-from ...support.types import Array, Indices, Mask
+from ...support.types import Array, Generator, Indices, Mask
 
 # %% ../../../nbs/modular/sampling/03_modes.ipynb #5019bd71
 def dispersed(target: Target, rows: Indices, rng: Generator, most: float = SPAN) -> Array:

@@ -13,7 +13,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
 from ..density.target import Density, Target
 from .adaptation import middle_of, spread
@@ -22,7 +21,7 @@ from .hamiltonian import Hamiltonian
 from .kernels import Kernel, Options, State
 from .transports import Reference
 from ...support.parallel import tick, watched
-from ...support.types import Array, Indices, Values
+from ...support.types import Array, Generator, Indices, Values
 
 # %% ../../../nbs/modular/sampling/06_population.ipynb #cb9c04cf
 TWINS = 512  # pairs, from which a correlation has a standard error of 0.044
