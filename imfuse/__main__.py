@@ -7,17 +7,14 @@ __all__ = ['fuse_trials', 'bound_income', 'cut_hpv', 'demo']
 
 # %% ../nbs/support/21_demo.ipynb #7edde6fe
 import argparse
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from scipy import stats
 
 import imfuse as imf
 from .support.plotting import legend, panels
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # %% ../nbs/support/21_demo.ipynb #a601dbf5
 def fuse_trials(rule: str | None = None) -> imf.Fused:
@@ -51,7 +48,7 @@ def cut_hpv() -> dict[str, imf.Posterior]:
     }
 
 # %% ../nbs/support/21_demo.ipynb #ae3059ff
-def demo() -> "Figure":
+def demo() -> Figure:
     """Print the three analyses, and return a figure of them."""
     left, middle, right = panels(3, size=(11.5, 3.9))
 

@@ -141,16 +141,14 @@ class Fused(Contour):
     def _forest(self, level: float, weights: Any = None, **options: Any) -> forest.Forest:
         weights = forest.weights_of(self._analysis) if weights is None else weights
         table, labels = self.studies.summary(level), roster_of(self.studies).labels
-        return forest.make_forest(
-            self._analysis, labels, table.assign(weight=weights), level, **options
-        )
+        table = table.assign(weight=weights)
+        return forest.make_forest(self._analysis, labels, table, level, **options)
 
     def __paper__(self, level: float, digits: int | None) -> Sheet:
         if self._shape.labels is not None:
             return super().__paper__(level, digits)
-        return self._forest(level, digits=digits).sheet(
-            [f"Guarantee: {self.guarantee}.", *absences(self.studies.left_out)]
-        )
+        notes = [f"Guarantee: {self.guarantee}.", *absences(self.studies.left_out)]
+        return self._forest(level, digits=digits).sheet(notes)
 
     def explore(
         self,

@@ -27,10 +27,9 @@ from ..support.parallel import watched
 from ..support.results import Result, Sheet, cells
 from ..support.types import Array, Axes
 
-# %% ../../nbs/interval/05_bounds.ipynb #1676357d
 INTERVAL = ["lower", "upper", "conf_lower", "conf_upper", "lower_df", "upper_df"]
 
-
+# %% ../../nbs/interval/05_bounds.ipynb #1676357d
 def bounds_table(values: Array, labels: Collection[Hashable]) -> pd.DataFrame:
     """A table from the largest values of some directions, and then of their opposites."""
     upper, lower = np.split(values, 2)

@@ -34,11 +34,10 @@ from ..support.formulas import MOST_CELLS, Formula, caller_scope, design_matrix,
 from ..support.tables import TableLike, as_table, used_columns
 from ..support.types import Array, ArrayLike
 
-# %% ../../nbs/interval/02_models.ipynb #64c6e38b
 _MOST_COLUMNS = 300  # each of the 2p bounds keeps a p by p matrix, which is 430 MB in all
 _PER_ROW = "offset", "exposure", *PER_ROW, "absorb"
 
-
+# %% ../../nbs/interval/02_models.ipynb #64c6e38b
 def _check_size(shape: tuple[int, ...]) -> None:
     check_size(math.prod(shape[1:]), _MOST_COLUMNS, "The number of coefficients or instruments")
     remedy = "Merge equal rows, and pass their counts as freq_weights."

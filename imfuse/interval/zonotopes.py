@@ -106,9 +106,8 @@ class Zonotope(Result):
     def summary(self) -> pd.DataFrame:
         """The range of each entry of the statistic."""
         unit = np.eye(len(self._names))
-        return pd.DataFrame(
-            {"lower": -self.support(-unit), "upper": self.support(unit)}, self._names
-        )
+        ends = {"lower": -self.support(-unit), "upper": self.support(unit)}
+        return pd.DataFrame(ends, self._names)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the polygon, if `X` has two columns."""

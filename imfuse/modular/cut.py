@@ -32,10 +32,9 @@ from ..support.errors import ConvergenceError
 from ..support.guarantees import Guarantee
 from ..support.types import Array, Generator, Indices, Seed
 
-# %% ../../nbs/modular/02_cut.ipynb #5be4e187
 First: TypeAlias = Module | Posterior | DrawsLike
 
-
+# %% ../../nbs/modular/02_cut.ipynb #5be4e187
 def read_stages(first: First, later: Sequence[Module]) -> tuple[Fit, list[Spec]]:
     """The supplied draws, of which there may be none, and the specs of the modules."""
     specs = specs_of(later, "Every stage after the first")

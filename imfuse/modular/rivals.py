@@ -26,10 +26,9 @@ from ..support.guarantees import Guarantee
 from ..support.parallel import blocks, watched
 from ..support.types import Array, Generator, Indices
 
-# %% ../../nbs/modular/13_rivals.ipynb #9b17a9f0
 UNMEASURED = Guarantee.APPROXIMATE.given("with a bias of unknown size")
 
-
+# %% ../../nbs/modular/13_rivals.ipynb #9b17a9f0
 def walk(
     target: Target, rows: Indices, x: Array, log_p: Array, factor: Array, rng: Generator
 ) -> None:

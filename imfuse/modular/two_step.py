@@ -34,10 +34,9 @@ from ..support.plotting import axes, legend, name_rows
 from ..support.results import Result
 from ..support.types import AnyArray, Array, Axes, Generator, Indices, Mask, Values
 
-# %% ../../nbs/modular/10_two_step.ipynb #57a7b3ca
 WEIGHTS = "_weights"
 
-
+# %% ../../nbs/modular/10_two_step.ipynb #57a7b3ca
 class Peak(NamedTuple):
     """`scale` times a model's log-likelihood, around a point `x` that is near a maximum."""
 

@@ -112,9 +112,8 @@ def takes_batches(attempt: Callable[[], Any], singles: AnyArray) -> bool:
     size = np.abs(np.where(np.isfinite(singles), singles, 0.0)).reshape(len(singles), -1)
     # Cancellation loses digits in proportion to the neighboring terms.
     slack = 1e-9 * size.max(axis=1, initial=0).reshape((-1,) + (1,) * (singles.ndim - 1))
-    return batch.shape == singles.shape and bool(
-        np.isclose(singles, batch, rtol=1e-8, atol=slack, equal_nan=True).all()
-    )
+    same_shape = batch.shape == singles.shape
+    return same_shape and np.allclose(singles, batch, rtol=1e-8, atol=slack, equal_nan=True)
 
 
 def _for_batch(array: AnyArray) -> AnyArray:

@@ -48,9 +48,7 @@ def read_column(values: ArrayLike, name: str, count: int) -> Array:
     column = as_floats(values, name)
     column = column[:, 0] if column.shape == (count, 1) else column
     if column.shape not in ((), (count,)):
-        raise ValueError(
-            f"{name} must have one value for each of {count} rows: got {column.shape}."
-        )
+        raise ValueError(f"{name} needs one value for each of {count} rows: got {column.shape}.")
     return np.broadcast_to(column, count)
 
 # %% ../../nbs/support/12_design.ipynb #ad3a39db

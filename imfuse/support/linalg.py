@@ -16,12 +16,11 @@ from .checks import listing
 from .parallel import blocks
 from .types import Array, Indices
 
-# %% ../../nbs/support/05_linalg.ipynb #42122bb2
 # A column is dependent if the others leave less than this share of its length: a million times
 # the rounding error, and far below any real signal.
 _DEPENDENT = 1e-10
 
-
+# %% ../../nbs/support/05_linalg.ipynb #42122bb2
 def check_rank(X: Array, names: Sequence[Hashable], weights: Array | None = None) -> Array:
     """The triangle `R` with `R.T @ R = X.T @ diag(weights) @ X`; collinear columns raise."""
     n, p = X.shape

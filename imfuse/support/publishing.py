@@ -13,7 +13,7 @@ from functools import reduce
 from html import escape
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,6 @@ import pandas as pd
 from .checks import check_count, check_level, listing
 from .numbers import readable, typeset
 from .results import Result, Sheet, formatted
-
-if TYPE_CHECKING:
-    from pandas.io.formats.style import Styler
 
 File: TypeAlias = str | PathLike[str]
 
@@ -72,7 +69,7 @@ class Table:
         frame = self.frame.rename_axis("").reset_index()
         return frame.map(safe).rename(columns=safe)
 
-    def _styled(self, safe: Callable[[str], str]) -> "Styler":
+    def _styled(self, safe: Callable[[str], str]) -> Any:
         frame = self._escaped(safe)
         styler = frame.set_axis(range(frame.shape[1]), axis=1).style.hide()
         return styler.format_index(lambda j: frame.columns[j], axis=1)

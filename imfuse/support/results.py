@@ -17,11 +17,10 @@ import pandas as pd
 from .numbers import PAD, SPREAD, decimals_for, format_rows, readable
 from .types import Array
 
-# %% ../../nbs/support/14_results.ipynb #e63a0a95
 # An estimate and its limits, which share their decimals.
 _RELATED = re.compile(r"estimate|mode|mean|median|midpoint|(\w+_)?(lower|upper)")
 
-
+# %% ../../nbs/support/14_results.ipynb #e63a0a95
 def formatted(table: pd.DataFrame, digits: int | None = None, significant: int = 2) -> pd.DataFrame:
     """A table with its floats as text."""
     text, floats = table.astype(object), list(table.select_dtypes("float").columns)

@@ -114,9 +114,8 @@ class Method:
         if isinstance(panel, Normal):
             return pools.cochran(panel)
         curve = pools.ScoreSum(panel)
-        (logs,) = self.working(curve).by_block(
-            partial(pools.log_conflict, curve=curve, exact=exact)
-        )
+        tails = partial(pools.log_conflict, curve=curve, exact=exact)
+        (logs,) = self.working(curve).by_block(tails)
         beyond = logs == np.log(1 / pools.DRAWS)
         return np.where(beyond, np.minimum(logs, product()), logs) if beyond.any() else logs
 

@@ -52,10 +52,8 @@ class NormalFit:
         top = zero + np.log1p(2 * scatter / layout.unit)
         best = zoom(lambda u: np.subtract(*layout.solve(y, layout.variances(u))[:2]), zero, top)
         self.highest = top + 24 / layout.df  # where the contour has reached its floor
-        nodes = variances.crossed(
-            layout.nodes(best, self.highest, 64 if layout.cluster is None else 32)
-        )
-        self.nodes = layout.variances(np.concatenate([best[:, None], nodes], axis=1))
+        axes = layout.nodes(best, self.highest, 64 if layout.cluster is None else 32)
+        self.nodes = layout.variances(np.hstack([best[:, None], variances.crossed(axes)]))
         self.variances = self.nodes[:, 0]
 
     @cached_property
@@ -115,18 +113,14 @@ class CountFit(NormalFit):
         self.counts, self.y, restricted = counts, y, 1 < X.shape[1] < peaked - 2
         self.layout = self.rough = Layout(v, X, y[0], None, restricted)
         self.highest = np.log1p(np.full((1, 1), MOST_TAU**2 / v.min()))
-        u = np.linspace(0, self.highest.item(), 24)
+        u, spline = np.linspace(0, self.highest.item(), 24), scipy.interpolate.CubicSpline
         eta, terms = self._climb(u, X)
         # The ridge settles tau at zero if the likelihood is flat.
-        survey = scipy.interpolate.CubicSpline(
-            u, self._loglik(u, terms) - RIDGE * ((eta - y) ** 2).mean(axis=1)
-        )
+        survey = spline(u, self._loglik(u, terms) - RIDGE * ((eta - y) ** 2).mean(axis=1))
         best = zoom(lambda t: survey(t[..., 0]), 0 * self.highest, self.highest)
         self.u = self.rough.nodes(best, self.highest, 20)[0, 0]
         self.variances = self.rough.variances(best)
-        eta = scipy.interpolate.CubicSpline(u, eta)(best[0]).clip(
-            y.min() - 1, y.max() + 1
-        )  # zeros pull without end
+        eta = spline(u, eta)(best[0]).clip(y.min() - 1, y.max() + 1)  # zeros pull without end
         _, slope, information = counts.marginal(eta, np.sqrt(self.variances[0]))
         v = 1 / np.maximum(information[0], 1e-3 / v.max())
         self.y, self.nodes = eta + slope * (v + self.variances), self.variances[None]

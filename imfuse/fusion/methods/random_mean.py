@@ -65,9 +65,8 @@ class Validified(Curve):
             for i, p in enumerate(parts)
         ]
         order = np.concatenate([part.rows for part in parts]).argsort()
-        self.owner, self.within, self.tau2, modes, points, se = (
-            column[order] for column in joined(columns)
-        )
+        by_row = (column[order] for column in joined(columns))
+        self.owner, self.within, self.tau2, modes, points, se = by_row
         self.size, self.points = len(order), self.link.back(points).clip(*self.domain)
         ends = np.median(points, axis=1) + np.outer([-1, 1], se)
         self.widths = np.ptp(self.link.back(ends), axis=0) / 2

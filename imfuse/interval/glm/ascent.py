@@ -17,12 +17,11 @@ from .table import PRECISE, Fits, Shares, Table, refit, restrained, solve, tiles
 from ...support.parallel import blocks, tick
 from ...support.types import Array, Indices, Mask
 
-# %% ../../../nbs/interval/glm/03_ascent.ipynb #45dadb6e
 Payoff: TypeAlias = Callable[[Array], Array]  # of shares, by completion and row
 Aim: TypeAlias = Callable[[Array, Indices], tuple[Array, Array]]  # estimates, goals -> value, slope
 SMALL = 2000  # rows: up to here, restarts and eight digits are cheap
 
-
+# %% ../../../nbs/interval/glm/03_ascent.ipynb #45dadb6e
 def linear(goals: Array) -> Aim:
     """The aim of raising each row of `goals` times the estimate."""
     return lambda gamma, goal: (np.vecdot(gamma, goals[goal]), goals[goal])

@@ -27,12 +27,11 @@ from ...support.formulas import Formula
 from ...support.tables import tidy_column, used_columns
 from ...support.types import Array, Mask, Range
 
-# %% ../../../nbs/interval/inputs/02_outcomes.ipynb #304a325c
 Support: TypeAlias = tuple[float | None, float | None]
 Typical: TypeAlias = float | Mapping[float, float] | None
 _KINDS = pd.CategoricalDtype(["exact", "bracketed", "open", "missing"])
 
-
+# %% ../../../nbs/interval/inputs/02_outcomes.ipynb #304a325c
 def holds_intervals(column: object) -> bool:
     """Whether `column` is made of `pd.Interval`."""
     dtype = getattr(column, "dtype", None)

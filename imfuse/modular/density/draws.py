@@ -139,9 +139,8 @@ def tabulate(draws: Draws, names: Iterable[str]) -> pd.DataFrame:
             shown = listing(known or near or draws.values, 20)
             raise ValueError(f"{name!r} is not in the posterior, which has {shown}.")
         at = slice(None) if name == whole else slice(i := known.index(name), i + 1)
-        parts.append(
-            pd.DataFrame(draws.values[whole].reshape(len(draws), -1)[:, at], None, known[at])
-        )
+        columns = draws.values[whole].reshape(len(draws), -1)[:, at]
+        parts.append(pd.DataFrame(columns, None, known[at]))
     frame = pd.concat(parts, axis=1).rename_axis("draw")
     frame.attrs[WRITTEN] = "\n".join(frame.columns)  # one string, which pandas copies cheaply
     return frame

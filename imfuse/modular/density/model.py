@@ -139,9 +139,8 @@ def own_labels(labels: Labels, values: Values, upstream: Draws) -> Labels:
             raise ValueError(f"labels has {name!r}, which is not the name of any quantity.")
         shape = values[name].shape[1:]
         counts = tuple(None if axis is None else len(axis) for axis in axes)
-        if len(counts) != len(shape) or any(
-            count not in (None, size) for count, size in zip(counts, shape, strict=True)
-        ):
+        fits = (count in (None, size) for count, size in zip(counts, shape, strict=False))
+        if len(counts) != len(shape) or not all(fits):
             raise ValueError(f"{name!r} has shape {shape}, but its labels have lengths {counts}.")
     return {name: axes for name, axes in labels.items() if name not in upstream.values}
 

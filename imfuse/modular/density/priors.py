@@ -213,9 +213,8 @@ def flat(
     5.2
     """
     sizes = tuple(check_count(n, "shape") for n in np.atleast_1d(shape).tolist())
-    low, high, _ = np.broadcast_arrays(
-        as_floats(lower, "lower"), as_floats(upper, "upper"), np.broadcast_to(0, sizes)
-    )
+    ends = as_floats(lower, "lower"), as_floats(upper, "upper")
+    low, high, _ = np.broadcast_arrays(*ends, np.broadcast_to(0, sizes))
     require(low < high, "lower must be below upper", {"lower": low, "upper": high}, unit="element")
     if start is None:
         return Flat(low, high, None)

@@ -28,10 +28,9 @@ from ...support.errors import ConvergenceError
 from ...support.parallel import blocks, shares, watched
 from ...support.types import Array, Generator, Indices, Seed, Values
 
-# %% ../../../nbs/modular/fitting/01_stages.ipynb #0cea0676
 BULKY = 100  # elements; a derived quantity with more is one for each row, and would swamp a table
 
-
+# %% ../../../nbs/modular/fitting/01_stages.ipynb #0cea0676
 class Fit(NamedTuple):
     """Draws, and what is known of how they were made."""
 

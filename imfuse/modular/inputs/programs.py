@@ -299,9 +299,8 @@ class FromPyMC(Spec):
         model, holes, pairs = self.model, [self.data[name] for name in given], {}
         for hole, draw in zip(holes, given.values(), strict=True):
             held, found = (f"{a.dtype} of shape {a.shape}" for a in (self.held[hole], draw))
-            if draw.shape != self.held[hole].shape or not np.can_cast(
-                draw.dtype, hole.dtype, "same_kind"
-            ):
+            castable = np.can_cast(draw.dtype, hole.dtype, "same_kind")
+            if draw.shape != self.held[hole].shape or not castable:
                 raise ValueError(f"The pm.Data {hole.name!r} is {held}, but its draws are {found}.")
         for v in model.free_RVs:
             op, transform = v.owner.op, getattr(model.rvs_to_transforms[v], "name", None)

@@ -32,10 +32,9 @@ from ...support.newton import maximize
 from ...support.tables import TableLike, as_table
 from ...support.types import Array, Values
 
-# %% ../../../nbs/modular/regression/06_mixed.ipynb #3619d241
 Term: TypeAlias = tuple[Any, bool]  # the left of a bar, parsed, and whether it is correlated
 
-
+# %% ../../../nbs/modular/regression/06_mixed.ipynb #3619d241
 class Factor:
     """A grouping factor, and the design of each of its `terms`."""
 

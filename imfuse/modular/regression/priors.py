@@ -250,9 +250,8 @@ class Priors(Spec):
                 _check_varies(seen, "scale")
                 _check_inexact(seen)
             stated = stats.expon(scale=spread)
-            self.notes.append(
-                f"Default prior of {self.prefix}scale: exponential, with mean {spread:.3g}."
-            )
+            mean = f"with mean {spread:.3g}"
+            self.notes.append(f"Default prior of {self.prefix}scale: exponential, {mean}.")
         return positive_law(stated, "scale", ())
 
 
