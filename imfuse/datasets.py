@@ -13,8 +13,7 @@ import pandas as pd
 
 
 def _read(name: str) -> pd.DataFrame:
-    with (files("imfuse") / "data" / f"{name}.csv").open("rb") as file:
-        return pd.read_csv(file, index_col=0)
+    return pd.read_csv(str(files("imfuse") / "data" / f"{name}.csv"), index_col=0)
 
 # %% ../nbs/support/20_datasets.ipynb #9b03f8c6
 def steroids() -> pd.DataFrame:

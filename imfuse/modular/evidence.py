@@ -35,10 +35,9 @@ from ..support.plotting import BLUE, GREEN, axes, name_rows
 from ..support.results import Result
 from ..support.types import Array, Axes, Generator
 
-# %% ../../nbs/modular/08_evidence.ipynb #fe01f2ad
 CHAINS = 1024  # for an error of about 0.01, which adds little to that of the third constant
 
-
+# %% ../../nbs/modular/08_evidence.ipynb #fe01f2ad
 @np.errstate(all="ignore")
 def bridge(target: Target, hints: Array, rng: Generator, options: Options) -> tuple[float, float]:
     """The log normalizing constant of a target with one member, and its standard error."""

@@ -153,9 +153,8 @@ def _columns(data: pd.DataFrame, design: "Design", remedy: str = "") -> dict[str
         dtype = design.dtypes.setdefault(name, column.dtype)
         if levels := list(getattr(dtype, "categories", [False, True] if dtype == np.bool_ else [])):
             if unseen := [level for level in column.unique() if level not in {*levels}]:
-                raise ValueError(
-                    f"The model was fitted without the categories {listing(unseen)} of {name}."
-                )
+                which = f"{listing(unseen)} of {name}"
+                raise ValueError(f"The model was fitted without the categories {which}.")
         if name in design.whole and column.dtype == np.float64 and abs(column).max() > 2**53:
             column = pd.Series(given.tolist(), name=name, dtype=object)  # floats would merge them
         elif dtype == np.float64:
@@ -185,9 +184,7 @@ def _coded(value: Any, text: str, whole: bool, labels: pd.Index, remedy: str) ->
         return value, 1
     column = pd.Series(getattr(value, "__wrapped__", value))
     if len(column) != len(labels):
-        raise ValueError(
-            f"In the formula, {text} has {len(column):,} values for {len(labels):,} rows."
-        )
+        raise ValueError(f"The term {text} has {len(column):,} values for {len(labels):,} rows.")
     if marked and whole and column.dtype == np.float64 and (column == column.round()).all():
         column = column.astype(int)  # a level is named 2, as it was given, and not 2.0
     column = column.astype("category") if marked else tidy_column(column)
@@ -234,9 +231,8 @@ def _materialize(
         levels = str(unseen).partition(": ")[2].partition(". ")[0]
         raise ValueError(f"The model was fitted without the categories {levels}.") from None
     except (TypeError, ValueError, FormulaicError) as error:
-        raise ValueError(
-            f"Each term of the formula must give a number or a category for every row: {error}"
-        ) from error
+        rule = "Each term of the formula must give a number or a category for every row"
+        raise ValueError(f"{rule}: {error}") from error
     X = as_floats(np.asarray(matrix), "Each term of the formula")
     check_finite(X, matrix.model_spec.column_names, labels)
     return X, matrix.model_spec

@@ -13,12 +13,11 @@ import numpy as np
 
 from .types import Array, ArrayLike
 
-# %% ../../nbs/support/18_numbers.ipynb #0fcda7aa
 PAD = "\N{FIGURE SPACE}"  # as wide as a digit
 SPREAD = 2  # the most decimals that a row takes on for its neighbors' sake
 _NOISE = 1e-11  # numbers that agree to this share differ by rounding alone
 
-
+# %% ../../nbs/support/18_numbers.ipynb #0fcda7aa
 def decimals_for(row: Array, significant: int) -> int:
     """How many decimals a row of related numbers needs."""
     sizes = abs(row[np.isfinite(row)])

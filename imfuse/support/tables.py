@@ -48,9 +48,8 @@ def as_table(data: TableLike, name: str = "data") -> pd.DataFrame:
         return pd.DataFrame([data])
     if isinstance(data, pd.DataFrame | Mapping | list) or hasattr(data, "dtype"):
         return pd.DataFrame(data)
-    raise ValueError(
-        f"{name} must be a DataFrame of pandas, polars or Arrow, but got a {type(data).__name__}."
-    )
+    kind = type(data).__name__
+    raise ValueError(f"{name} must be a DataFrame of pandas, polars or Arrow, but got a {kind}.")
 
 
 def used_columns(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
@@ -94,9 +93,8 @@ def check_categories(column: pd.Series) -> None:
     """Refuse a tidy column of categories that are really numbers or dates."""
     levels, name = [str(level).strip() for level in column.cat.categories], column.name
     if "" in levels:
-        raise ValueError(
-            f"Column {name!r} has blanks. Make them NaN, or write C({name}) to keep them."
-        )
+        remedy = f"Make them NaN, or write C({name}) to keep them."
+        raise ValueError(f"Column {name!r} has blanks. {remedy}")
     if sum(bool(_DATE.fullmatch(level)) for level in levels) > len(levels) / 2:
         raise dates_error(name)
     numbers = filter(None, map(_NUMBER.fullmatch, levels))

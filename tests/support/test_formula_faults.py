@@ -362,3 +362,32 @@ def test_a_quasi_family_is_the_family_itself_but_has_no_posterior(family, y):
     pd.testing.assert_frame_equal(plain.summary(), quasi.summary())
     with pytest.raises(ValueError, match="family"):
         imf.Module.glm(f"{y} ~ x", people(), family="quasi" + family)
+
+
+@pytest.mark.parametrize("slip", ["Yes ", "yes", "YES", "", " "])
+@pytest.mark.parametrize("term", ["I(v == 'Yes')", "v.isin(['Yes', 'Maybe'])", "I(v != wanted)"])
+def test_a_slip_in_an_answer_is_not_counted_as_another_answer(term, slip):
+    wanted = "Yes"  # noqa: F841
+    d = people().assign(v=["Yes", "No", "No", slip] * 20, count=np.arange(80) % 5)
+    gaps = d.assign(v=d.v.mask(d.index < 2))
+    for formula, data in [(f"{term} ~ x", d), (f"{term} ~ x", gaps), (f"y ~ {term}", d)]:
+        with pytest.raises(ValueError, match=f"miscount {slip!r} in v"):
+            imf.IntervalGLM.from_formula(formula, data)
+    draws = {"u": np.random.default_rng(0).normal(size=(20, 80))}
+    for formula in [f"{term} ~ u", f"count ~ I(u * {term})"]:
+        with pytest.raises(ValueError, match=f"miscount {slip!r} in v"):
+            imf.cut(draws, imf.Module.glm(formula, d, family="poisson"))
+
+
+@pytest.mark.parametrize(
+    "term, share",
+    [
+        ("I(g == 'AA')", 0.25),
+        ("v.isin(['Yes', 'yes '])", 0.5),
+        ("I(v.str.strip().str.lower() == 'yes')", 0.5),
+        ("I(v == 'No')", 0.5),
+    ],
+)
+def test_spellings_that_are_meant_or_harmless_pass(term, share):
+    d = pd.DataFrame({"g": ["AA", "Aa", "aa", "Aa"], "v": ["Yes", "yes ", "No", "No"]})
+    assert estimates(f"{term} ~ 1", d).item() == pytest.approx(share)

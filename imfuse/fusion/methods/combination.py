@@ -309,9 +309,8 @@ class FusedSurface(Surface):
         boxes = np.array([part.box for part in parts])
         box = np.c_[boxes[..., 0].max(axis=0), boxes[..., 1].min(axis=0)]
         if not len(keep) or (box[:, 0] >= box[:, 1]).any():
-            raise ValueError(
-                "There is nothing to fuse: no weight is positive, or no point is in every domain."
-            )
+            cause = "no weight is positive, or no point is in every domain"
+            raise ValueError(f"There is nothing to fuse: {cause}.")
         self.rule = method.make_rule(weights[:, keep])
         modes = np.array([part.peak[0] for part in self.parts])
         precision = np.array([part.widths**-2 for part in self.parts])
@@ -322,9 +321,8 @@ class FusedSurface(Surface):
         guide = guess if any(part.guide for part in self.parts) else None
         super().__init__(self._combine, box, starts, guide)
         if self.peak[1] == -np.inf:
-            raise ValueError(
-                "The contours have no value in common. If that is underflow, use returns_log=True."
-            )
+            remedy = "If that is underflow, use returns_log=True."
+            raise ValueError(f"The contours have no value in common. {remedy}")
         self.log_height = self.rule.log_cdf(np.array([self.peak[1]]), np.zeros(1, np.intp)).item()
         self.lift = self.log_height if method.normalize == "divide" else 0
 

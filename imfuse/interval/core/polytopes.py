@@ -13,10 +13,9 @@ from ...support.errors import ConvergenceError
 from ...support.parallel import tick
 from ...support.types import Array, Indices
 
-# %% ../../../nbs/interval/core/01_polytopes.ipynb #fabdcb1a
 _MOST_SIGNS = 60_000  # at once: they fit in the cache, and cost about as much as one more halving
 
-
+# %% ../../../nbs/interval/core/01_polytopes.ipynb #fabdcb1a
 def farthest(segments: Array, directions: Array) -> Array:
     """For each direction, the sum of the rows of `segments`, each turned to point along it."""
     if len(directions) * len(segments) <= _MOST_SIGNS or len(directions) <= 8:

@@ -224,9 +224,8 @@ class EquationSolver(Estimator, BoundSolver):
         try:
             local = EquationSolver(replace(self.equation, start=theta, ends=exact))
         except ConvergenceError:
-            raise ConvergenceError(
-                f"Standard errors need psi to be smooth in theta, but at {theta.tolist()} it isn't."
-            ) from None
+            rule = "Standard errors need psi to be smooth in theta"
+            raise ConvergenceError(f"{rule}, but at {theta.tolist()} it isn't.") from None
         (n, p), basis = self.equation.shape, local.basis
         moves = [local.terms(-step, data) - local.terms(step, data) for step in _STEP * np.eye(p)]
         slopes = np.stack(moves) / (2 * _STEP)

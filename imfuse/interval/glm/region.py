@@ -22,12 +22,11 @@ from ...support.families import Family
 from ...support.parallel import watched
 from ...support.types import Array
 
-# %% ../../../nbs/interval/glm/05_region.ipynb #68b6feb4
 # Rival peaks need a dividing plane that swings far: information that changes by this factor, or
 # this share of the rows changing sides. An error toward searching costs only time.
 _STRETCH, _SWING = 2, 0.2
 
-
+# %% ../../../nbs/interval/glm/05_region.ipynb #68b6feb4
 def _swings(table: Table, best: Fits, goals: Array) -> bool:
     root = np.linalg.inv(np.linalg.cholesky(table.center.information[0]))
     spread = np.linalg.eigvalsh(root @ best.information @ root.T)

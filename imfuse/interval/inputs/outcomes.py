@@ -21,7 +21,7 @@ from ..general.equations import Equation
 from .arithmetic import Span, category, image, one_of, unknown
 from ...support.checks import align, as_floats, check_choice, check_size, listing, require
 from ...support.design import read_column
-from ...support.expressions import evaluate, parse
+from ...support.expressions import check_compared, evaluate, parse
 from ...support.families import Family
 from ...support.formulas import Formula
 from ...support.tables import tidy_column, used_columns
@@ -243,6 +243,7 @@ def read_expression(code: str, data: pd.DataFrame, context: Mapping[str, Any]) -
             if value.loc[:, value.columns.isin(picked)].isna().any(axis=None):
                 raise ValueError(f"{code} takes missing values from {name}. Join them to the data.")
     names, columns = {**context, **columns}, {k: v for k, v in columns.items() if k in named}
+    check_compared(code, names)
     calls = {ast.dump(node): node for node in nodes if _is_interval(node)}
     raw = [_CALL] * len(calls) + [name for name in columns if holds_intervals(columns[name])]
     if len(raw) > 1:

@@ -28,10 +28,9 @@ from ...support.checks import check_size, listing
 from ...support.parallel import blocks
 from ...support.types import Array, Values
 
-# %% ../../../nbs/modular/inputs/03_programs.ipynb #58f1179b
 LANES = 128  # rows in a compiled call: enough to hide its overhead, and few enough for the cache
 
-
+# %% ../../../nbs/modular/inputs/03_programs.ipynb #58f1179b
 @lru_cache(32)
 def _compiled(function: Callable[..., Any], program: "Program") -> Any:
     import jax

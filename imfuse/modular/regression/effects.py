@@ -26,10 +26,9 @@ Columns: TypeAlias = Sequence[Array | None]
 # From z by level to effects by factor, all as (effect, draw, group), and log terms by level.
 Map: TypeAlias = Callable[[Sequence[Array]], list[list[Array]]]
 
-# %% ../../../nbs/modular/regression/05_effects.ipynb #e9f5ca9e
 TINY = 6  # the order of a matrix up to which array arithmetic beats a call to LAPACK for each
 
-
+# %% ../../../nbs/modular/regression/05_effects.ipynb #e9f5ca9e
 def inverse_root(H: Array) -> tuple[Array, Array]:
     """Upper triangles `U` with `U @ U.T` the inverse of `H`, or NaN; and their log determinants."""
     U = np.zeros_like(H)

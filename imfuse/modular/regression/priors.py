@@ -25,10 +25,9 @@ from ...support.families import Family, Gaussian
 from ...support.linalg import check_rank
 from ...support.types import Array, Indices
 
-# %% ../../../nbs/modular/regression/02_priors.ipynb #aaada5b3
 WIDTH = 2.5
 
-
+# %% ../../../nbs/modular/regression/02_priors.ipynb #aaada5b3
 class Specimen(NamedTuple):
     """The regression as a few draws see it; each array has a first axis of draws."""
 

@@ -19,11 +19,10 @@ from .modes import slopes
 from .transports import Affine, Bend, Frame, Layer, Reference, Skew, pull
 from ...support.types import Array, Generator, Indices, Mask
 
-# %% ../../../nbs/modular/sampling/04_adaptation.ipynb #13194c5e
 ENOUGH = 1500  # rows that fix a median or a spread to about 3%; sorting more only costs time
 WILD = 5  # in sds; a normal goes this far once in two million draws
 
-
+# %% ../../../nbs/modular/sampling/04_adaptation.ipynb #13194c5e
 def spread(residuals: Array) -> Array:
     """Each column's standard deviation about zero, as read from its 80% point."""
     sizes = np.sort(abs(residuals[:: 1 + len(residuals) // ENOUGH]), axis=0)

@@ -25,10 +25,9 @@ from ...support.callbacks import take
 from ...support.parallel import blocks, shares
 from ...support.types import Array, Generator, Indices, Seed, Values
 
-# %% ../../../nbs/modular/sampling/05_crank_nicolson.ipynb #92845348
 STEPS = np.array([1, 0.8, 0.6, 0.4, 0.25, 0.15, 0.08, 0.03])
 
-
+# %% ../../../nbs/modular/sampling/05_crank_nicolson.ipynb #92845348
 def crank_nicolson(z: Array, step: Array, df: float, rng: Generator) -> Array:
     """A proposal that is reversible for the standard t, with a step size for each row."""
     tied = step < 1
