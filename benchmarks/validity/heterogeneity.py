@@ -17,6 +17,7 @@ import pandas as pd
 from scipy import special, stats
 
 import imfuse as imf
+from imfuse.fusion.heterogeneity import STEPS
 from imfuse.fusion.methods.effects import Effects
 from imfuse.fusion.methods.fits import NormalFit, robust_test, sandwich, selected
 from imfuse.fusion.methods.random_mean import ONE, RandomMean, plausibility
@@ -193,7 +194,7 @@ def selection_cell(
         covered[i] = any(
             plausibility(p.ratio(np.r_[0.1], ONE), null)[0] > 0.05
             or p.mode[0] < 0.1 < fit.solution.beta[i, 0, 0]
-            for p in (selected(one, 4, step, 1) for step in (0, 1.645, 1.96))
+            for p in (selected(one, 4, step, 1) for step in STEPS)
         )
     fits = [imf.random_effects(S.from_estimates(row, se), draws=4000) for row in y[:11]]
     regions = [each.selection(4, favors="higher").region() for each in fits]
@@ -210,10 +211,12 @@ def selection(rng: np.random.Generator, runs: int = 1000) -> pd.DataFrame:
         "2 at z = 1.645": lambda z: np.where(z > 1.645, 1, 0.5),
         "4 at z = 1.96": lambda z: np.where(z > 1.96, 1, 0.25),
         "4 on the sign": lambda z: np.where(z > 0, 1, 0.25),
+        "4 at z = 0.4": lambda z: np.where(z > 0.4, 1, 0.25),
         "4 at z = 0.8": lambda z: np.where(z > 0.8, 1, 0.25),
+        "4 at z = 1.2": lambda z: np.where(z > 1.2, 1, 0.25),
         "4, smoothly": lambda z: 0.25 + 0.75 * special.ndtr(z - 1),
     }
-    cells = itertools.product([10, 30, 100], chances)
+    cells = itertools.product([10, 30, 100, 300], chances)
     return pd.DataFrame({(k, n): selection_cell(rng, k, chances[n], runs) for k, n in cells}).T
 
 

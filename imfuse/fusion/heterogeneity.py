@@ -37,7 +37,7 @@ from ..support.guarantees import Guarantee, Promise
 from ..support.tables import tidy_label
 from ..support.types import Array, ArrayLike, Axes, Indices, Seed
 
-STEPS = 0, 1.645, 1.96  # selection on the sign, or on significance by a one- or two-sided test
+STEPS = 0, 0.8, 1.645, 1.96  # the sign, significance, and enough between to cover any other step
 SIDES = {"lower": -1, "higher": 1}
 MOST_RATIO = 1e6  # of publication probabilities: past this, no selection explains a finding
 
@@ -166,7 +166,7 @@ class RandomEffects(Varying, Fused):
             Which side of "no effect" is favorable. That is 0, or 1 for a ratio.
         step : float, optional
             The z statistic from which a result counts as favorable. By default the contour allows
-            for each of 0 (the sign alone), 1.645 and 1.96.
+            for each of 0 (the sign alone), 0.8, 1.645 and 1.96, which in effect is for any step.
         """
         fit, effects = self._single("selection"), self._effects
         check_choice(favors, "favors", list(SIDES))

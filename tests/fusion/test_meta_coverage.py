@@ -75,3 +75,13 @@ def test_sparse_tables_and_their_tau():
         found.append([fit(np.exp(-0.7)), fit.heterogeneity()(0.8)])
     for p in np.transpose(found):
         assert_covers(p, 0.93)
+
+
+def test_default_selection_covers_a_step_between_the_sign_and_significance():
+    rng, se, found = np.random.default_rng(0), np.geomspace(0.1, 0.5, 200), []
+    for _ in range(150):
+        y = rng.normal(0.1, np.hypot(se, 0.2), (60, 200))
+        seen = rng.random(y.shape) < np.where(y > se, 1, 0.25)
+        studies = S.from_estimates(y[seen.argmax(axis=0), range(200)], se)
+        found.append(imf.random_effects(studies, draws=499).selection(4, favors="higher")(0.1))
+    assert_covers(np.array(found))
