@@ -262,6 +262,7 @@ def imputations(rows):
 
 def timings():
     def row(work, run, small, large):
+        run(small[1])  # a first call may import a library
         times = [cpu_seconds(lambda case=case: run(case), budget=0.3) for _, case in (small, large)]
         return Timing(work, small[0], times[0], large[0], times[1])
 

@@ -140,7 +140,7 @@ def standardize(model: Model, effects: list[Parameter], target: Target) -> None:
         if type(p) is Parameter and (p.law.lower == 0).all():
             model.scales += range(model.dim)[p.columns]
             if top.converged[0]:
-                p.law = Scale(p.law, unit[p.columns].reshape(p.shape))
+                p.law = Scale(p.law, 2 * unit[p.columns].reshape(p.shape))  # 2 speeds mixing
 
 # %% ../../../nbs/modular/density/05_written.ipynb #37130503
 MEMBERS = 8  # upstream draws, over which an effect's likelihood is averaged
