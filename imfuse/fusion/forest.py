@@ -31,7 +31,7 @@ from ..support.checks import check_count, require
 from ..support.numbers import PAD, decimals_for, format_numbers, format_p, format_rows, typeset
 from ..support.plotting import BLACK, BLUE, GRAY, axes, literal, measure, wrap
 from ..support.results import Sheet
-from ..support.tables import tidy_label
+from ..support.tables import check_distinct, tidy_label
 from ..support.types import Array, Axes, Indices, Mask, Range
 
 # %% ../../nbs/fusion/07_forest.ipynb #66c50ea3
@@ -153,6 +153,7 @@ def _subgroups(by: Any, studies: Labels) -> dict[str, Indices]:
     labels = pd.Series(studies.align(by, "by")).reset_index(drop=True).map(tidy_label)
     rule = 'by must give every study a subgroup, if need be by .fillna("Not reported")'
     require(labels.notna(), rule, {"by": labels.to_numpy()}, labels=studies.names, unit="study")
+    check_distinct(labels, "by")
     coded = labels.dtype.kind != "O"  # a number or True means nothing without the column's name
     groups = labels.groupby(labels, sort=coded or labels.dtype == "category", observed=True)
     prefix = f"{labels.name}: " if coded and labels.name else ""

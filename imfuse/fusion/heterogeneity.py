@@ -34,7 +34,7 @@ from .regions import Region
 from .studies import Studies, as_studies, roster_of
 from ..support.checks import check_choice, check_count, check_level, require
 from ..support.guarantees import Guarantee, Promise
-from ..support.tables import tidy_label
+from ..support.tables import check_distinct, tidy_label
 from ..support.types import Array, ArrayLike, Axes, Indices, Seed
 
 STEPS = 0, 0.8, 1.645, 1.96  # the sign, significance, and enough between to cover any other step
@@ -234,7 +234,7 @@ def read_method(
         names = pd.Index([tidy_label(label) for label in column], tupleize_cols=False)
         rule, given = "cluster must not be missing", {"cluster": column.to_numpy()}
         require(names.notna() | ~counts, rule, given, labels=labels.names, unit="study")
-        if not names[counts].is_unique:  # a draw then costs ten times as much
+        if not check_distinct(names[counts], "cluster").is_unique:  # a draw costs ten times as much
             method = replace(method, cluster=names, dependence="arbitrary", draws=5000)
     draws = method.draws if draws is None else draws
     return replace(method, draws=check_count(draws, "draws", least=FEWEST_DRAWS, most=2e6))

@@ -23,7 +23,7 @@ from formulaic.utils.code import sanitize_variable_names
 from scipy import special
 
 from .checks import listing
-from .tables import tidy_label
+from .tables import spelling
 
 # %% ../../nbs/support/10_expressions.ipynb #68bd3e0c
 class Code(NamedTuple):
@@ -102,23 +102,19 @@ def names_in(terms: Iterable[Term]) -> list[str]:
     return sorted({n for term in terms for f in term.factors for n in parse(code_of(f)).values})
 
 # %% ../../nbs/support/10_expressions.ipynb #13a365be
-def _spelling(label: str) -> str:
-    return text.casefold() if len(text := tidy_label(label) or "") > 2 else text
-
-
 def check_compared(code: str, known: Mapping[str, Any]) -> None:
     """Refuse to compare a column with text, if it has blanks or that text spelled another way."""
     nodes = list(ast.walk(parse(code).tree))
     given = [known.get(n.id) if isinstance(n, ast.Name) else vars(n).get("value") for n in nodes]
     lists = (one if isinstance(one, list | tuple | set) else [one] for one in given)
     sought = {item for items in lists for item in items if isinstance(item, str)}
-    alike = {"", *map(_spelling, sought)}
+    alike = {"", *map(spelling, sought)}
     for node in nodes if sought else []:
         match node:
             case ast.Compare(ast.Name(name)) | ast.Attribute(ast.Name(name), "isin" | "eq" | "ne"):
                 held = known.get(name)
                 others = {*pd.unique(held)} - sought if getattr(held, "ndim", 0) == 1 else set()
-                if odd := sorted(x for x in others if isinstance(x, str) and _spelling(x) in alike):
+                if odd := sorted(x for x in others if isinstance(x, str) and spelling(x) in alike):
                     remedy = "Correct the spelling, and make blanks NaN."
                     raise ValueError(f"{code} would miscount {listing(odd)} in {name}. {remedy}")
 

@@ -195,7 +195,7 @@ def _coded(value: Any, text: str, whole: bool, labels: pd.Index, remedy: str) ->
     require(column.notna(), _PRESENT, {text: np.nan}, labels=labels, remedy=remedy)
     both, boolean = pd.CategoricalDtype([False, True]), column.dtype == np.bool_
     column = column.astype(both) if boolean else column.cat.remove_unused_categories()
-    tables.check_distinct(levels := column.cat.categories, f"categories of {text}")
+    tables.check_distinct(levels := column.cat.categories, text)
     return FactorValues(column, metadata=marks) if marked else column, max(len(levels) - 1, 1)
 
 # %% ../../nbs/support/11_formulas.ipynb #19488088

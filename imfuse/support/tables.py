@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['TableLike', 'from_other_frame', 'as_table', 'used_columns', 'complete_rows', 'tidy_column', 'check_categories',
-           'tidy_label', 'check_distinct', 'dates_error']
+           'tidy_label', 'spelling', 'check_distinct', 'dates_error']
 
 # %% ../../nbs/support/09_tables.ipynb #9148dd11
 import re
@@ -113,11 +113,18 @@ def tidy_label(label: Any) -> Any:
     return " ".join(unicodedata.normalize("NFC", label).split()) or None
 
 
-def check_distinct(labels: pd.Index, what: str) -> None:
-    """Refuse labels that a reader could not tell apart."""
-    if (text := pd.Index([tidy_label(str(label)) for label in labels])).has_duplicates:
-        alike = listing(labels[text.duplicated(keep=False)])
-        raise ValueError(f"Some {what} look alike: {alike}. Merge them, as by .str.strip().")
+def spelling(label: str) -> str:
+    """What is left of a label once slips of typing are set aside."""
+    return text.casefold() if len(text := tidy_label(label) or "") > 2 else text
+
+
+def check_distinct(labels: Any, what: object) -> Any:
+    """The Series or Index `labels`, unless a reader would take two of them for one."""
+    held = [] if labels.dtype.kind in "biufmM" else labels.dropna().unique().tolist()
+    if (twins := pd.Index([spelling(str(x)) for x in held]).duplicated(keep=False)).any():
+        alike = listing([held[i] for i in np.flatnonzero(twins)])
+        raise ValueError(f"Labels of {what} look alike: {alike}. Merge them, or rename one.")
+    return labels
 
 
 def dates_error(name: object) -> ValueError:

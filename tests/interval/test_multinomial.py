@@ -188,7 +188,7 @@ def test_order_of_categories():
         (["a", "b", "a|b"], {}, r"sep='\|'"),
         (["a", "b", "c"], {"categories": ["a", "b"]}, "include 'c'"),
         (["a", "b"], {}, "same length"),
-        ([1, "1", 2], {}, "mix numbers and text"),
+        ([1, "1", 2], {}, "look alike: 1, '1'"),
         ("a", {}, "one answer for each row"),
         ([[1, 0], [0, 1], [1, 1]], {}, "tick boxes or sets"),
         ([[1, 0], [0, 1], [0, 1]], {}, "tick boxes or sets"),

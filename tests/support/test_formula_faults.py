@@ -391,3 +391,39 @@ def test_a_slip_in_an_answer_is_not_counted_as_another_answer(term, slip):
 def test_spellings_that_are_meant_or_harmless_pass(term, share):
     d = pd.DataFrame({"g": ["AA", "Aa", "aa", "Aa"], "v": ["Yes", "yes ", "No", "No"]})
     assert estimates(f"{term} ~ 1", d).item() == pytest.approx(share)
+
+
+def _eight_studies():
+    return imf.Studies.from_estimates(np.arange(8) % 3 / 4, 0.3)
+
+
+USES_OF_LABELS = {
+    "term": lambda d: fitted("y ~ place", d),
+    "cluster": lambda d: imf.IntervalGLM.from_formula("y ~ x", d, cluster="place").fit(),
+    "strata": lambda d: imf.IntervalGLM.from_formula("y ~ x", d, strata="place").fit(),
+    "absorb": lambda d: imf.IntervalGLM.from_formula("y ~ x", d, absorb="place").fit(),
+    "outcome": lambda d: imf.CoarseMNLogit.from_formula("place ~ x", d).fit(),
+    "groups": lambda d: imf.cut(imf.Module.glm("y ~ (1 | place)", d), draws=100, rng=1),
+    "papers": lambda d: imf.random_effects(_eight_studies(), cluster=d.place[:8], draws=99),
+    "subgroups": lambda d: imf.fuse(_eight_studies()).plot_forest(by=d.place[:8]),
+}
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+@pytest.mark.parametrize("use", USES_OF_LABELS)
+def test_a_slip_in_capitals_does_not_split_a_group(use, dtype):
+    place = pd.Series(["North", "north", "South", "East"] * 20, dtype=dtype)
+    with pytest.raises(ValueError, match="look alike: '[Nn]orth', '[Nn]orth'"):
+        USES_OF_LABELS[use](people().assign(place=place))
+
+
+@pytest.mark.parametrize("use", ["cluster", "strata", "absorb"])
+def test_a_stray_space_does_not_split_a_design_label(use):
+    with pytest.raises(ValueError, match="look alike"):
+        USES_OF_LABELS[use](people().assign(place=["North", "North ", "South", "East"] * 20))
+
+
+def test_genotypes_stay_three_levels():
+    d = people().assign(place=["AA", "Aa", "aa", "Aa"] * 20)
+    means = d.groupby("place").y.mean().to_numpy()
+    assert np.asarray(estimates("y ~ 0 + place", d)) == pytest.approx(means)

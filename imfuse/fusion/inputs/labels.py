@@ -125,8 +125,7 @@ def refuse_repeats(names: pd.Index, counted: Mask) -> None:
         return
     codes = keys.factorize(use_na_sentinel=False)[0]
     twice = pd.DataFrame(counted.T).groupby(codes).sum().max(axis=1).to_numpy() > 1
-    repeated = names[~keys.duplicated()][twice]
-    if len(repeated):
+    if len(repeated := names[~keys.duplicated()][twice]):
         raise ValueError(
             f"More than one row is labeled {listing(repeated)}, and rows from one study are not "
             "independent. Say which belong together with cluster= in imf.random_effects or "

@@ -16,7 +16,7 @@ import pandas as pd
 from ...support.checks import as_floats, check_size, listing, require
 from ...support.expressions import code_of, parse
 from ...support.formulas import Formula
-from ...support.tables import used_columns
+from ...support.tables import check_distinct, used_columns
 from ...support.types import Mask
 
 # %% ../../../nbs/interval/inputs/05_categories.ipynb #a344260a
@@ -93,8 +93,7 @@ def read_sets(
     else:
         named, found = _from_answers(choices, sep)
     used = [c for c, column in zip(found, named.T, strict=True) if column[counted].any()]
-    if len({str(c) for c in used}) < len(used):
-        raise ValueError(f"The answers mix numbers and text: {listing(used, 20)}. Convert them.")
+    check_distinct(pd.Series(used, dtype=object), "the answers")
     if categories is None and sep is None:
         _refuse_joined(used)
     order = used if categories is None else list(categories)

@@ -16,7 +16,7 @@ import pandas as pd
 from ..core.sandwich import Sampling
 from ...support.checks import align, as_floats, check_choice, check_size, listing, require
 from ...support.design import ModelInput, keep_rows, read_column, read_option
-from ...support.tables import used_columns
+from ...support.tables import check_distinct, used_columns
 from ...support.types import Array, ArrayLike, Indices, Mask
 
 # %% ../../../nbs/interval/inputs/03_survey.ipynb #56cacf58
@@ -32,7 +32,7 @@ def _with_units(
             values = values.squeeze(axis=1) if isinstance(values, pd.DataFrame) else values
             if len(shape := np.shape(values)) != 1:
                 raise ValueError(f"{name} needs one label a row, but has shape {shape}.")
-            values, rule = pd.Series(values), f"{name} must not be missing"
+            values, rule = check_distinct(pd.Series(values), name), f"{name} must not be missing"
             labels[kind], codes[name] = values.array[place], values.factorize()[0]
             require(codes[name][place] >= 0, rule, {name: np.nan}, labels=rows.labels)
     drawn = np.all([freq > 0, *([code >= 0 for code in codes.values()] or [counted])], axis=0)
@@ -140,7 +140,8 @@ def _read_factors(rows: ModelInput) -> dict[Any, Indices]:
     if np.ndim(rows.given["absorb"]) not in (1, 2):
         raise ValueError("absorb needs a label for each row, or a table with a column a factor.")
     check_size((table := pd.DataFrame(rows.given["absorb"])).shape[1], 10, "The count of factors")
-    factors = {name: labels.factorize()[0] for name, labels in used_columns(table, table).items()}
+    columns = used_columns(table, table).items()
+    factors = {name: check_distinct(labels, name).factorize()[0] for name, labels in columns}
     for name, codes in factors.items():
         require(codes >= 0, "absorb must not be missing", {str(name): np.nan}, labels=rows.labels)
     return dict(sorted(factors.items(), key=lambda item: -item[1].max()))

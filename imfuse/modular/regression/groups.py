@@ -84,8 +84,7 @@ def _read_groups(columns: Sequence[str], data: pd.DataFrame) -> Groups:
         present = held.map(tidy_label).notna()
         require(present, rule, {name: np.asarray(held)}, labels=data.index, remedy=remedy)
         codes, labels = pd.factorize(held, sort=True)
-        check_distinct(labels, f"groups of {name!r}")
-        found.append((codes, pd.Index(list(labels), name=name)))
+        found.append((codes, pd.Index(list(check_distinct(labels, name)), name=name)))
     cells, codes = np.unique([codes for codes, _ in found], axis=1, return_inverse=True)
     if cells.shape[1] < 2:
         raise ValueError(f"{':'.join(columns)!r} has one group, but a random effect needs several.")
