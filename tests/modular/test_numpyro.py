@@ -35,7 +35,7 @@ def test_centered_schools_are_right_for_any_workers_and_leave_the_precision_alon
     model, upstream, data = cases.schools(2000)
     names = list("ABCDEFGH")
     shuffled = pd.DataFrame(upstream["bias"], columns=[f"bias[{n}]" for n in names]).iloc[:, ::-1]
-    y = pd.Series(data["y"], dtype="Float64")
+    y = pd.Series(data["y"], dtype="Float64", copy=True)
     labels = {"bias": names, "theta": names}
     module = imf.Module.from_numpyro(model, y=y, se=data["se"], labels=labels)
     y += 100
