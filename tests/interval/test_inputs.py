@@ -226,7 +226,7 @@ def test_a_function_in_the_formula_fails_in_its_own_words(data):
         ("lo ~ broken(x)", "no good"),
         ("broken(interval(lo, hi)) ~ x", "no good"),
         ("short(interval(lo, hi)) ~ x", "least and greatest"),
-        ("lo ~ short(x)", "formula|3 values for 60 rows"),  # by the version of pandas
+        ("lo ~ short(x)", "3 values for 60 rows"),
     ]:
         with pytest.raises(ValueError, match=message):
             imf.IntervalGLM.from_formula(formula, data, support=(0, 30))
