@@ -27,9 +27,10 @@ test-latex: $(READY)  ## that the tables compile; needs pdflatex and pdftotext
 test-install: $(READY)  ## a wheel and a git install, each in a clean environment
 	$(PYTEST) -m install
 
+# One process: two that import PyMC at once race to write ArviZ's daily stamp, and one fails.
 test-pymc: $(READY)  ## PyMC modules, after installing PyMC
 	.venv/bin/python -m pip install -q -e ".[pymc]"
-	$(PYTEST) -m pymc
+	$(PYTEST) -m pymc -n 0
 
 docs: $(READY)  ## the site, in _docs/; needs Quarto
 	quarto render
