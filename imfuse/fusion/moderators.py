@@ -94,6 +94,7 @@ class MetaRegression(Varying, Result):
     def _curves(self, contrasts: Array, new: bool = False) -> Iterator[Curve]:
         if not contrasts.any(axis=1).all():
             raise ValueError("The contrast is zero, whatever the coefficients are.")
+        check_size(len(contrasts) * self._method.draws, 2e8, "Rows times draws", "Ask for fewer.")
         for i in blocks(len(contrasts), MOST_COEFFICIENTS):  # that many share a simulation
             nulls = self._method.nulls(self._fit.layout, contrasts[i, None], new)
             tasks = [(c, new, null) for c, null in zip(contrasts[i], nulls, strict=True)]

@@ -38,10 +38,13 @@ _MOST_COLUMNS = 300  # each of the 2p bounds keeps a p by p matrix, which is 430
 _PER_ROW = "offset", "exposure", *PER_ROW, "absorb"
 
 # %% ../../nbs/interval/02_models.ipynb #64c6e38b
-def _check_size(shape: tuple[int, ...]) -> None:
-    check_size(math.prod(shape[1:]), _MOST_COLUMNS, "The number of coefficients or instruments")
+def _check_size(shape: tuple[int, ...], absorbs: bool, instruments: int = 0) -> None:
+    rows, columns = math.prod(shape[:1]), math.prod(shape[1:])
+    check_size(max(columns, instruments), _MOST_COLUMNS, "The count of coefficients or instruments")
     remedy = "Merge equal rows, and pass their counts as freq_weights."
-    check_size(math.prod(shape), MOST_CELLS, "Rows times coefficients", remedy)
+    check_size(rows * columns, MOST_CELLS, "Rows times coefficients", remedy)
+    size = rows * (columns + instruments + 3) if absorbs or instruments else 0  # 90 bytes each
+    check_size(size, 4e7, "Rows times (coefficients + instruments + 3)", remedy)
 
 
 def _stages(text: str, data: pd.DataFrame, scope: Mapping[str, Any]) -> list[Formula]:
@@ -68,7 +71,7 @@ def _specify(
 ) -> Specification:
     """A model from the arguments that it was `given`, what was read, and any instruments `Z`."""
     family, support = get_family(given["family"], given["link"]), read_support(given["support"])
-    _check_size((rows.X if Z is None else Z).shape)
+    _check_size(rows.X.shape, bool(rows.given["absorb"]), 0 if Z is None else Z.shape[1])
     offset, factors = read_offset(rows.given, rows.labels, family), rows.given["absorb"] or {}
     sample = Sample(rows.X, rows.names, offset, sampling, **covariate_spans(rows))
     if factors or Z is not None:
@@ -152,7 +155,7 @@ class IntervalGLM(Model):
         nan_policy: str = "raise",
     ) -> None:
         given = dict(locals())
-        _check_size(getattr(X, "shape", ()))
+        _check_size(getattr(X, "shape", ()), absorb is not None)
         inputs = {name: given[name] for name in ("lo", "hi", "X", *_PER_ROW)}
         read = partial(read_arrays, nan_policy=nan_policy)
         rows, sampling = read_survey(read, inputs, lonely, replicate_scale)
@@ -215,6 +218,7 @@ class IntervalGLM(Model):
             whole = replace(whole, right_names=[*whole.right_names, *names])
 
         def build(_: object, table: pd.DataFrame, context: Any, remedy: str) -> Any:
+            _check_size((len(table), len(stages[0].right)), absorb is not None or len(stages) > 1)
             lowest = {**context, "interval()": Filler(table.index)}
             return design_matrix(stages[0].right, table, lowest, remedy=remedy)
 

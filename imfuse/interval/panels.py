@@ -16,7 +16,6 @@ from scipy.sparse.linalg import LinearOperator, cg
 from .core.sandwich import Information, Scores, Spread
 from .core.solver import Extremes, Sample
 from .glm.region import Solver
-from ..support.checks import check_size
 from ..support.errors import ConvergenceError
 from ..support.families import Family
 from ..support.parallel import tick
@@ -88,8 +87,6 @@ def panel_of(family: Family, sample: Sample, factors: list[Indices], Z: Array | 
         )
     if not (kept := np.flatnonzero((sample.X != 1).any(axis=0) | (not factors))).size:
         raise ValueError("The absorbed effects replace the constant, so no coefficient is left.")
-    size = len(sample.X) * (len(kept) + (0 if Z is None else Z.shape[1]) + 3)  # 90 bytes each
-    check_size(size, 4e7, "Rows times (coefficients + instruments + 3)", "Use fewer of either.")
     names = [sample.names[j] for j in kept]
     return replace(sample, X=sample.X[:, kept], names=names, factors=factors, instruments=Z)
 
